@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import audit, commands, grep, quality, semantic, speed, workloads
+from benchmarks import audit, commands, grep, history, quality, semantic, speed, workloads
 from benchmarks.datasets import DataSets, Unavailable
 from benchmarks.measures import Figures, Table
 from benchmarks.processes import SCRATCH
@@ -22,6 +22,7 @@ _DEFAULT = (
     "grep",
     "commands",
     "audit",
+    "history",
     "hybrid",
 )
 _EXTRA = ("whoosh", "postgres", "large", "embedding", "vectors")
@@ -106,6 +107,7 @@ def main(
         "grep": lambda: grep.compare(data.aws().documents),
         "commands": lambda: commands.compare(workloads.generated(2000)),
         "audit": lambda: audit.compare(workloads.generated(2000)),
+        "history": lambda: history.measure(data.opensearch()),
         "hybrid": lambda: quality.hybrid(data, cache_folder),
         "whoosh": lambda: {"whoosh": speed.stock_whoosh(generated())},
         "postgres": lambda: {"mddbd-postgres": speed.mddbd_on_postgres(generated())},

@@ -74,6 +74,13 @@ TARGETS = (
         _ratio("audit", "audit on", "audit off", f"{name} CPU µs", at_most=1.1)
         for name in ("get", "search")
     ),
+    Target(Figure("history", "mddbd", "MB after the edits"), at_most=3),
+    Target(Figure("history", "mddbd", "slowest revision read ms"), at_most=20),
+    Target(
+        Figure("history", "mddbd", "MB after the purge"),
+        Figure("history", "mddbd", "MB before a purge"),
+        at_most=0.1,
+    ),
     Target(Figure("grep", "mddbd", "health p99 ms meanwhile"), at_most=20),
     *(Target(Figure("whoosh", "whoosh", name), _ours(name), at_least=25) for name in (_P50, _P99)),
     *(_growth(name, 7) for name in (_P50, _P99)),

@@ -12,12 +12,13 @@ from typing import NamedTuple
 
 from storage.concurrency import map_cooperatively
 from storage.db import sqlite
-from storage.db.engine import Engine, Reader, Row, Snapshot, Transaction, placeholders
+from storage.db.engine import BATCH_ROWS, Engine, Reader, Row, Snapshot, Transaction, placeholders
 from storage.db.schema import MIGRATIONS
 from storage.db.sqlite import columns_after
 from storage.documents import DocumentRef
 from storage.links import paths
 from storage.links.rows import name_rows
+from storage.read import deltas
 from storage.read.records import HAS_CURRENT_MODEL, DocumentRecord, ParsedText
 from storage.write import rederive
 from storage.write.parsing import TextParser
@@ -86,7 +87,19 @@ INVARIANTS = (
     ),
     Invariant(
         "a revision without its text",
-        f"SELECT document FROM revisions WHERE {_not_exists('bodies', 'body = revisions.body')}",
+        f"""SELECT document FROM revisions WHERE {_not_exists("bodies", "body = revisions.body")}
+        AND {_not_exists("deltas", "body = revisions.body")}""",
+    ),
+    Invariant(
+        "a current text that is compressed, or queued for that",
+        """SELECT d.number FROM documents d JOIN revisions r ON r.revision = d.revision
+        WHERE EXISTS (SELECT 1 FROM deltas WHERE body = r.body)
+        OR EXISTS (SELECT 1 FROM compaction_queue WHERE body = r.body)""",
+    ),
+    Invariant(
+        "a delta whose base has no revision",
+        """SELECT document FROM revisions WHERE body IN (SELECT body FROM deltas WHERE base_body IN
+        (SELECT base_body FROM deltas EXCEPT SELECT body FROM revisions))""",
     ),
     Invariant(
         "a text that does not match its digest",
@@ -99,10 +112,13 @@ INVARIANTS = (
         WHERE NOT json_valid(front_meta) OR NOT json_valid(given_meta)
         OR (text_tags IS NOT NULL AND NOT json_valid(text_tags))""",
     ),
-    _no_orphans(
-        "a text without a revision",
-        "bodies",
-        "body IN (SELECT body FROM bodies EXCEPT SELECT body FROM revisions)",
+    *(
+        _no_orphans(
+            f"{row} without a revision",
+            table,
+            f"body IN (SELECT body FROM {table} EXCEPT SELECT body FROM revisions)",
+        )
+        for row, table in (("a text", "bodies"), ("a delta", "deltas"))
     ),
     _no_orphans("meta of no live document", "document_meta", _HAS_NO_LIVE_DOCUMENT),
     _no_orphans("a model of no live document", "models", _HAS_NO_LIVE_DOCUMENT),
@@ -209,7 +225,30 @@ async def find_violations(database: Reader) -> list[IntegrityProblem]:
         if rows := await database.fetch(violations_sql):
             description = await describe_problem(database, problem, [number for (number,) in rows])
             problems.append(IntegrityProblem(description, is_repairable=repair_sql is not None))
+    if damaged := await _find_damaged_deltas(database):
+        problem = "a compressed text that does not match its digest"
+        description = await describe_problem(database, problem, damaged)
+        problems.append(IntegrityProblem(description, is_repairable=False))
     return problems
+
+
+async def _find_damaged_deltas(database: Reader) -> list[int]:
+    """Rebuild every compressed text, and return the document of each that comes out wrong."""
+    damaged, after = [], (0, 0)
+    # In the order of documents, so that the texts of a batch share their chains.
+    while rows := await database.fetch(
+        f"""SELECT document, revision, body, size, digest FROM revisions r
+        WHERE document >= ? AND (document > ? OR revision > ?)
+        AND EXISTS (SELECT 1 FROM deltas WHERE body = r.body)
+        ORDER BY document, revision LIMIT {BATCH_ROWS}""",
+        (after[0], *after),
+    ):
+        documents = {deltas.WantedText(*text): document for document, _, *text in rows}
+        for batch in deltas.in_batches(documents):
+            texts = await deltas.rebuild(database, batch)
+            damaged += [documents[wanted] for wanted in batch if texts.get(wanted.body) is None]
+        after = rows[-1][:2]
+    return damaged
 
 
 async def describe_problem(database: Reader, problem: str, numbers: Sequence[int | None]) -> str:

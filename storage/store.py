@@ -56,7 +56,7 @@ from storage.read.history import HistoryReader
 from storage.supervisor import supervised
 from storage.tasks import TaskCommandQueue, Tasks
 from storage.webhooks import Webhooks
-from storage.write import idempotency
+from storage.write import compaction, idempotency
 from storage.write.change_sets import ChangeSetResult, ChangeSetWriter, Compose
 from storage.write.writer import Writer
 
@@ -74,6 +74,7 @@ class Store:
         self.writer = Writer(engine, log, options)
         self.parser = self.writer.parser
         self.rederiver = self.writer.rederiver
+        self.compactor = compaction.Compactor(engine, self.writer, log, options)
         self.documents = DocumentReader(engine, options, self.rederiver)
         self.aggregates = Aggregates(engine, self.documents)
         self.scanner = Scanner(engine, self.documents)
@@ -141,8 +142,15 @@ class Store:
                                 MAINTENANCE_LEADER_LOCK, store._sweep_periodically
                             ),
                         ),
+                        supervised(
+                            "compaction",
+                            lambda: store.run_as_leader(
+                                compaction.LEADER_LOCK, store.compactor.run
+                            ),
+                        ),
                     ):
                         yield store
+                    await store.compactor.finish()
                 finally:
                     await store.writer.close()
                     store.accounts.passwords.close()
@@ -262,9 +270,11 @@ class Store:
         Raises `Conflict` if the collection's latest revision is not `expected_revision`.
         """
         check_name("collection", collection)
-        return await retention.truncate(
+        erased = await retention.truncate(
             self.writer, collection, keep, author, expected_revision, self.options
         )
+        self.compactor.wake()
+        return erased
 
     async def purge_collection(
         self, name: str, author: Author, expected_revision: int | None = None
@@ -274,9 +284,11 @@ class Store:
         Raises `Conflict` if the collection's latest revision is not `expected_revision`.
         """
         check_name("collection", name)
-        return await retention.purge_collection(
+        purged = await retention.purge_collection(
             self.writer, name, author, expected_revision, self.options
         )
+        self.compactor.wake()
+        return purged
 
     async def sweep(self) -> None:
         """Remove whatever is past its TTL or retention. An open store does this periodically."""

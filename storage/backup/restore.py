@@ -27,6 +27,8 @@ RESTORE_POLICIES: Mapping[str, RestorePolicy] = {
     "documents": RestorePolicy.RESTORED,
     "revisions": RestorePolicy.RESTORED,
     "bodies": RestorePolicy.RESTORED,
+    "deltas": RestorePolicy.RESTORED,
+    "compaction_queue": RestorePolicy.RESTORED,
     "document_meta": RestorePolicy.RESTORED,
     "models": RestorePolicy.RESTORED,
     "links": RestorePolicy.RESTORED,
@@ -83,7 +85,7 @@ RESTORE_POLICIES: Mapping[str, RestorePolicy] = {
 }
 """The policy of every table in the schema."""
 
-_SEQUENCE_COLUMNS = ("number", "document", "revision", "body")
+_SEQUENCE_COLUMNS = ("number", "document", "revision", "body", "base_body")
 """The columns, in any table, whose values were allocated from the sequence (`store.head`)."""
 
 

@@ -140,6 +140,14 @@ class Engine(Reader, Protocol):
         """Return the size of the database in bytes."""
         ...
 
+    async def shrink(self, slack: int) -> bool:
+        """Return free space to the file system, if there is more than `slack` bytes of it.
+
+        It works in short steps, between which others write. Return False if a reader's snapshot
+        still holds the space, so that the call should be repeated.
+        """
+        ...
+
 
 Dump = Callable[[Path], Awaitable[None]]
 """Writes a snapshot of a database into an empty file, as an SQLite database of the same format."""

@@ -638,6 +638,24 @@ _FORMAT_2: Migration = (
         size INTEGER NOT NULL,
         modified_at INTEGER NOT NULL
     )""",
+    # Replaced texts, compressed: see `storage.read.deltas`. A text is here or in `bodies`.
+    # `chain_length` counts this delta and those that depended on it when it was made.
+    """CREATE TABLE deltas (
+        body INTEGER PRIMARY KEY,
+        base_body INTEGER,
+        chain_length INTEGER NOT NULL,
+        delta BLOB NOT NULL
+    )""",
+    "CREATE INDEX deltas_by_base ON deltas (base_body)",
+    # The replaced texts that are still in `bodies`, each with the text that replaced it.
+    "CREATE TABLE compaction_queue (body INTEGER PRIMARY KEY, base_body INTEGER)",
+    # A move onto a deleted document interleaves two histories, so texts are ordered as they are
+    # erased: by their last revisions.
+    """INSERT INTO compaction_queue SELECT body, CASE WHEN successor > body THEN successor END
+    FROM (
+        SELECT body, lead(body) OVER (PARTITION BY document ORDER BY max(revision)) AS successor
+        FROM revisions GROUP BY document, body
+    ) AS texts WHERE successor IS NOT NULL""",
     # Earlier imports recorded no source, but they alone wrote revisions from the command line.
     # Such a revision's meta is the import's own only if nothing else wrote before it.
     """INSERT INTO import_origins SELECT d.number, '', d.key, r.revision, r.digest,

@@ -4,6 +4,7 @@ The functions here also open, check and migrate files other than the live databa
 """
 
 import asyncio
+import logging
 import sqlite3
 from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Mapping, Sequence
@@ -22,7 +23,7 @@ from typing import Self, cast
 
 import aiosqlite
 
-from storage.concurrency import batched
+from storage.concurrency import batched, run_shielded
 from storage.db.engine import (
     BATCH_BYTES,
     BATCH_ROWS,
@@ -41,10 +42,15 @@ from storage.db.schema import MIGRATIONS, Migration, for_sqlite
 from storage.errors import Unavailable
 from storage.files import content_digest
 
+logger = logging.getLogger(__name__)
+
 _READER_COUNT = 4
 _BYTE_LENGTH_SQL = {"BLOB": 'length("{}")', "TEXT": 'length(CAST("{}" AS BLOB))'}
 _RESTORE_HINT = "stop every mddbd that uses it, and run `mddbd restore` with a backup"
 _JOURNAL_SIZE_LIMIT = 8 * 1024 * 1024
+_VACUUM_STEP_PAGES = 256
+_INCREMENTAL = 2
+"""The value of `PRAGMA auto_vacuum` with which free pages can be released a few at a time."""
 
 
 class UnusableFile(Unavailable):
@@ -88,6 +94,21 @@ class SqliteConnection:
         """Abort the statement in progress, if there is one."""
         with suppress(ValueError, sqlite3.ProgrammingError):  # It is closed.
             await self._connection.interrupt()
+
+    async def release_pages(self, count: int) -> None:
+        """Release free pages from the end of the file, in a transaction of its own."""
+        # As a script, since `execute` may stop after the first page, whose row has no columns.
+        await self._connection.executescript(f"PRAGMA main.incremental_vacuum({count})")
+
+    async def truncate_wal(self) -> bool:
+        """Checkpoint and empty the WAL. Return False, without waiting, if a reader uses it."""
+        [(timeout,)] = await self.fetch("PRAGMA busy_timeout")
+        await self.execute("PRAGMA busy_timeout = 0")
+        try:
+            [(is_busy, _, _)] = await self.fetch("PRAGMA main.wal_checkpoint(TRUNCATE)")
+        finally:
+            await self.execute(f"PRAGMA busy_timeout = {timeout}")
+        return not is_busy
 
     async def find_corruption(self) -> str | None:
         [(verdict,)] = await self.fetch("PRAGMA main.integrity_check(1)")
@@ -164,6 +185,8 @@ class SqliteEngine:
         self._path = path
         self._writer = writer
         self._write_lock = asyncio.Lock()
+        self._has_released_pages = False
+        """Whether the file will shrink at the next complete checkpoint."""
         # Last in, first out, so that a quiet server keeps using one warm page cache.
         self._idle_readers = asyncio.LifoQueue[SqliteConnection](len(readers))
         for reader in readers:
@@ -188,9 +211,12 @@ class SqliteEngine:
                 old = OldDatabase(writer, partial(_dump, path), partial(corruption_error, path))
                 async with guard(old) if guard and 0 < version < len(MIGRATIONS) else nullcontext():
                     with _translate_errors(path):
+                        if not version:
+                            await writer.execute(f"PRAGMA auto_vacuum = {_INCREMENTAL}")
                         await enable_wal(writer)
                         await writer.execute(f"PRAGMA journal_size_limit = {_JOURNAL_SIZE_LIMIT}")
                         await migrate(writer, version)
+                await _enable_auto_vacuum(writer, path)
                 readers = [await connect() for _ in range(_READER_COUNT)]
                 for reader in readers:
                     await reader.execute("PRAGMA query_only = ON")
@@ -251,6 +277,41 @@ class SqliteEngine:
             "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
         )
         return int(size)
+
+    async def shrink(self, slack: int) -> bool:
+        [(free_pages, page_size, mode)] = await self.fetch(
+            "SELECT * FROM pragma_freelist_count, pragma_page_size, pragma_auto_vacuum"
+        )
+        with _translate_errors(self._path):
+            if mode == _INCREMENTAL and free_pages * page_size > slack:
+                self._has_released_pages = True
+                for _ in range(0, free_pages, _VACUUM_STEP_PAGES):
+                    async with self._write_lock:
+                        await run_shielded(self._writer.release_pages(_VACUUM_STEP_PAGES))
+            if self._has_released_pages:
+                async with self._write_lock:
+                    self._has_released_pages = not await run_shielded(self._writer.truncate_wal())
+        return not self._has_released_pages
+
+
+async def _enable_auto_vacuum(writer: SqliteConnection, path: Path) -> None:
+    """Rewrite a file that was created without auto-vacuum. The rewrite is one transaction."""
+    if await writer.fetch("PRAGMA auto_vacuum") == [(_INCREMENTAL,)]:
+        return
+    logger.info("rewriting %r once, so that it can shrink", str(path))
+    try:
+        await writer.execute(f"PRAGMA auto_vacuum = {_INCREMENTAL}")
+        await writer.execute("VACUUM")
+        await writer.truncate_wal()
+    except sqlite3.DatabaseError as error:
+        logger.warning(
+            "%r will not shrink until a later start can rewrite it (%s): that needs room for a "
+            "copy beside it, and for one in the temporary folder",
+            str(path),
+            error,
+        )
+        with suppress(sqlite3.DatabaseError):
+            await writer.truncate_wal()  # The failed rewrite may have filled the disk.
 
 
 @asynccontextmanager

@@ -18,7 +18,7 @@ from storage.documents import MAX_NAME_BYTES, Document, DocumentRef, check_name,
 from storage.errors import Invalid
 from storage.filters import Condition, MetaCondition, TimeCondition
 from storage.options import StoreOptions
-from storage.read import records
+from storage.read import deltas, records
 from storage.read.records import DocumentRecord, RefResolver, key_variants
 
 _VISIBLE = "d.deleted_at IS NULL AND (d.expires_at IS NULL OR d.expires_at >= ?)"
@@ -422,7 +422,10 @@ class DocumentReader:
         rows = await self._fetch_in_chunks(
             f"{select} WHERE d.is_ignored = 0 AND r.revision", wanted
         )
-        documents = await self._documents_from_rows(rows, with_model=with_model)
+        stored = list(map(DocumentRecord.from_row, rows))
+        if with_body or with_model:
+            stored = await deltas.with_texts(self._database, stored)
+        documents = await self._to_documents(stored, with_model=with_model)
         found = {document.revision: document for document in documents}
         return [found[revision] for revision in wanted if revision in found]
 
@@ -467,6 +470,11 @@ class DocumentReader:
         self, rows: Iterable[Row], *, with_model: bool = False
     ) -> list[Document]:
         found = list(map(DocumentRecord.from_row, rows))
+        return await self._to_documents(found, with_model=with_model)
+
+    async def _to_documents(
+        self, found: Sequence[DocumentRecord], *, with_model: bool
+    ) -> list[Document]:
         if with_model:
             return await self._with_models(found)
         return [record.document() for record in found]

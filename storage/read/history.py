@@ -8,7 +8,7 @@ from storage.db.engine import Reader, Row, in_chunks, placeholders
 from storage.documents import Author, Document, DocumentRef, choose_language, has_expired
 from storage.errors import NotFound
 from storage.options import StoreOptions
-from storage.read import records
+from storage.read import deltas, records
 from storage.read.records import DocumentRecord, RefResolver, has_equivalents
 
 _ALL_REVISIONS = "r.document = d.number AND d.is_ignored = 0"
@@ -107,6 +107,7 @@ class HistoryReader:
         select = records.select(with_body=True, revision=_ALL_REVISIONS)
         rows = await self._fetch_in(f"{select} WHERE r.revision", revisions)
         found = await map_cooperatively(DocumentRecord.from_row, rows)
+        found = await deltas.with_texts(self._database, found)
         return {record.revision: record for record in found}
 
     async def revision_sizes(self, revisions: Iterable[int]) -> dict[int, int]:
@@ -125,7 +126,8 @@ class HistoryReader:
             WHERE d.number = ? AND {condition} ORDER BY r.revision DESC LIMIT 1""",
             (document.number, value),
         )
-        return DocumentRecord.from_row(rows[0]).document() if rows else None
+        found = await deltas.with_texts(self._database, list(map(DocumentRecord.from_row, rows)))
+        return found[0].document() if found else None
 
 
 def _not_found(latest: Document, problem: str) -> NotFound:

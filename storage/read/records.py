@@ -86,7 +86,7 @@ class DocumentRecord(NamedTuple):
     given_meta: Meta
     """The explicit meta, which overrides the front matter field by field."""
     body: int
-    """The row of `bodies` that holds the text."""
+    """The row of `bodies` that holds the text, or of `deltas` once it has been replaced."""
     content: ParsedText
     is_ignored: bool = False
     """Whether it is deleted and its history is hidden, because its file is ignored."""
@@ -164,7 +164,10 @@ def select(
     revision: str = "r.revision = d.revision",
     extra_columns: str = "",
 ) -> str:
-    """Return the SELECT and FROM clauses for `Record.from_row`. `documents` has the alias `d`."""
+    """Return the SELECT and FROM clauses for `Record.from_row`. `documents` has the alias `d`.
+
+    A past revision's text may be NULL even `with_body`, until `deltas.with_texts` rebuilds it.
+    """
     text = "(SELECT text FROM bodies b WHERE b.body = r.body)" if with_body else "NULL"
     model = f"(SELECT packed {_CURRENT_MODEL} AND body = r.body)" if with_model else "NULL"
     return f"""SELECT {_COLUMNS}, {text}, {model}{extra_columns}

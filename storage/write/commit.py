@@ -59,8 +59,12 @@ _APPEND_CHANGE = f"""INSERT INTO changes (position, at, kind, document, collecti
 _RELEASE_KEY = "UPDATE documents SET key = CAST(number AS TEXT), lang = '' WHERE number = ?"
 
 _PROPOSALS_OF = "SELECT proposal FROM proposed_changes WHERE document = ?"
+_TEXT_TABLES = ("bodies", "deltas", "compaction_queue")
 _PURGE = (
-    "DELETE FROM bodies WHERE body IN (SELECT body FROM revisions WHERE document = ?)",
+    *(
+        f"DELETE FROM {table} WHERE body IN (SELECT body FROM revisions WHERE document = ?)"
+        for table in _TEXT_TABLES
+    ),
     "DELETE FROM revisions WHERE document = ?",
     "DELETE FROM document_meta WHERE document = ?",
     "DELETE FROM models WHERE document = ?",
@@ -80,7 +84,7 @@ _OLDEST_KEPT = (
 )
 _IS_TRIMMED = f"document = ? AND revision < {_OLDEST_KEPT}"
 # A revision that stays may share the body of one that goes.
-_TRIM_BODIES = f"""DELETE FROM bodies WHERE body IN (
+_HAS_TRIMMED_BODY = f"""body IN (
     SELECT body FROM revisions WHERE {_IS_TRIMMED}
     EXCEPT SELECT body FROM revisions WHERE document = ? AND revision >= {_OLDEST_KEPT})"""
 
@@ -199,7 +203,10 @@ async def trim_histories(transaction: Transaction, lengths: Sequence[tuple[int, 
     `lengths` pairs a document's number with how many to keep: at least 1, and fewer than it has.
     """
     cutoffs = [(number, number, length - 1) for number, length in lengths]
-    await transaction.execute_many(_TRIM_BODIES, [cutoff * 2 for cutoff in cutoffs])
+    for table in _TEXT_TABLES:
+        await transaction.execute_many(
+            f"DELETE FROM {table} WHERE {_HAS_TRIMMED_BODY}", [cutoff * 2 for cutoff in cutoffs]
+        )
     await transaction.execute_many(f"DELETE FROM revisions WHERE {_IS_TRIMMED}", cutoffs)
     await transaction.execute_many(
         "UPDATE documents SET revision_count = ? WHERE number = ?",
@@ -281,6 +288,7 @@ async def _save(transaction: Transaction, plan: Plan, old_head: int, now: float)
     # A body is numbered by the revision that brings it.
     bodies = [(new.body, new.content.text) for new, _ in plan.revisions if new.body == new.revision]
     await save("INSERT INTO bodies VALUES (?, ?)", bodies)
+    await save("INSERT INTO compaction_queue VALUES (?, ?)", _replaced_bodies(plan))
     revisions = await map_cooperatively(_revision_row, plan.revisions)
     await save(f"INSERT INTO revisions VALUES ({placeholders(range(13))})", revisions)
     await save("UPDATE revisions SET document = ? WHERE document = ?", plan.inherited)
@@ -292,6 +300,17 @@ async def _save(transaction: Transaction, plan: Plan, old_head: int, now: float)
         await save(statement, [(number,) for number in plan.purged])
     await _save_documents(transaction, plan.touched.values(), plan.originals, plan.purged, old_head)
     await append_changes(transaction, plan.changes, now)
+
+
+def _replaced_bodies(plan: Plan) -> list[tuple[int, int | None]]:
+    """Return each body that stops being current, with the one that replaces it, if any."""
+    current = {number: record.body for number, record in plan.originals.items()}
+    replaced: list[tuple[int, int | None]] = []
+    for new, _ in plan.revisions:
+        if (old := current.get(new.number, new.body)) != new.body:
+            replaced.append((old, new.body))
+        current[new.number] = new.body
+    return replaced + [(current[number], None) for _, number in plan.inherited]
 
 
 async def _save_documents(

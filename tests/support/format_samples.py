@@ -53,6 +53,7 @@ async def _add_documents(database):
     await call(database, "import_files", **NOTES, source="/imported", texts={"imported.md": "Wax"})
     await call(database, "import_attachments", **NOTES, contents={"comb.png": IMAGE})
     await call(database, "vector_reindex", **NOTES)
+    await call(database, "add_document", collection="pantry", key="honey.md", content_md="Sweet")
 
 
 async def _add_accounts(database):
@@ -137,6 +138,10 @@ def make():
                 "FROM revisions",
                 ("0" * 40,),
             )
+            of_empty_text = "FROM deltas WHERE body IN (SELECT body FROM revisions WHERE size = 0)"
+            database.execute(f"INSERT INTO compaction_queue SELECT body, base_body {of_empty_text}")
+            database.execute(f"INSERT INTO bodies SELECT body, x'' {of_empty_text}")
+            database.execute(f"DELETE {of_empty_text}")
             database.execute("VACUUM INTO ?", (str(sample_path(len(MIGRATIONS))),))
 
 

@@ -179,6 +179,10 @@ class PostgresEngine:
         )
         return int(size)
 
+    async def shrink(self, slack: int) -> bool:
+        """Do nothing: PostgreSQL's autovacuum reclaims space."""
+        return True
+
     async def _commit(self, connection: PostgresConnection) -> None:
         try:
             await connection.execute(f"{self.cluster.notify_sql}; COMMIT")

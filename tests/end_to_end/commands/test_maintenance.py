@@ -39,7 +39,12 @@ def corrupt_file(path, table):
 
 
 def texts(path):
-    return query(path, "SELECT CAST(text AS TEXT) FROM bodies")
+    """Return the current texts."""
+    return query(
+        path,
+        """SELECT CAST(text AS TEXT) FROM documents JOIN revisions USING (revision)
+        JOIN bodies USING (body)""",
+    )
 
 
 @pytest.mark.parametrize("is_guest", [False, True])
@@ -49,8 +54,10 @@ def test_a_restore_keeps_what_it_replaces(workspace, database, is_guest):
     restored = workspace.json("restore", "backups/first.db")
     assert (texts(database), texts(Path(restored["kept"]))) == (
         [("amber",)],
-        [("amber",), ("birch",)],
+        [("birch",)],
     )
+    counts = "SELECT count(*) FROM revisions"
+    assert (query(database, counts), query(Path(restored["kept"]), counts)) == ([(1,)], [(2,)])
 
 
 CORRUPTIONS = {
@@ -143,7 +150,8 @@ def test_a_command_erases_no_history_that_the_server_would_keep(workspace, datab
 
     assert workspace.run("check").returncode == 0
 
-    assert texts(database) == [("amber",), ("birch",)]
+    assert texts(database) == [("birch",)]
+    assert query(database, "SELECT body FROM deltas") == [(1,)]
     assert query(database, "SELECT * FROM changes") == changes
 
 

@@ -11,6 +11,7 @@ from tests.support.storage import query, tamper
 
 REPAIRABLE = {
     "a text without a revision": "INSERT INTO bodies VALUES (99, 'x')",
+    "a delta without a revision": "INSERT INTO deltas VALUES (99, NULL, 1, 'x')",
     "meta of no live document": "INSERT INTO document_meta VALUES (99, 'a', 'b')",
     "a model of no live document": "INSERT INTO models VALUES (99, 99, 1, 'x')",
     "a link of no live document": "UPDATE links SET document = 99 WHERE document = 1",
@@ -31,6 +32,10 @@ UNREPAIRABLE = {
     "a document without its revision": "DELETE FROM revisions WHERE revision = 1",
     "a revision without its document": "DELETE FROM documents WHERE number = 1",
     "a revision without its text": "DELETE FROM bodies WHERE body = 1",
+    "a current text that is compressed, or queued for that": (
+        "INSERT INTO deltas VALUES (1, NULL, 1, 'x')"
+    ),
+    "a delta whose base has no revision": "INSERT INTO deltas VALUES (1, 99, 1, 'x')",
     "a text that does not match its digest": (
         "UPDATE bodies SET text = CAST(upper(CAST(text AS TEXT)) AS BLOB) WHERE body = 1"
     ),
