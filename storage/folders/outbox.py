@@ -120,8 +120,14 @@ class Outbox:
     def _run(self, folder: Folder, operations: Sequence[FileOperation]) -> dict[str, str]:
         skipped: dict[str, str] = {}
         root = Path(os.path.realpath(folder.tree.root))
+        unsynced: list[str] = []
         for key, signature, staged, moved_to, rename_order in operations:
             path = root / key
+            if staged:
+                unsynced += parents_of(key)
+            else:  # A moved file's new name must be on disk before its old one is removed.
+                sync_folders(root, unsynced)
+                unsynced = []
             try:
                 if key.endswith("/"):
                     continue
@@ -144,8 +150,12 @@ class Outbox:
             except Conflict as conflict:
                 skipped[key] = str(conflict)
         _remove_emptied(root, operations)
-        changed = (key for item in operations for key in (item.key, item.moved_to) if key)
-        sync_folders(root, (parent for key in changed for parent in parents_of(key)))
+        targets = {
+            parent for item in operations if item.moved_to for parent in parents_of(item.moved_to)
+        }
+        sources = {parent for item in operations for parent in parents_of(item.key)}
+        sync_folders(root, targets)
+        sync_folders(root, sources - targets)
         return skipped
 
     def _prefix(self, folder: Folder) -> str:
@@ -189,8 +199,11 @@ def discard(root: Path, staged: Iterable[str]) -> None:
 
 
 def sync_folders(root: Path, folders: Iterable[str]) -> None:
-    """Sync folders to disk, without which a new file name may not survive a power failure."""
-    for folder in set(folders):
+    """Sync folders to disk, without which a new file name may not survive a power failure.
+
+    A subfolder comes before its parent, from which a staged file may have been moved into it.
+    """
+    for folder in sorted(set(folders), reverse=True):
         with suppress(OSError):  # Not every file system can sync a folder.
             if (path := root / folder).is_dir():
                 fsync_path(path)

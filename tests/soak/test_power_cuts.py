@@ -91,6 +91,7 @@ class WriteBack:
                 Put(at("a.md"), b"second"),
                 Put(at("new/deep/c.md"), b"added"),
                 Move(at("a.md"), "renamed.md"),
+                Move(at("renamed.md"), "moved/a.md"),
                 Delete(at("b.md")),
             ):
                 await store.write_one(change, EDITOR)
