@@ -161,7 +161,7 @@ def test_a_source_in_use_is_refused_or_warned_about(workspace, source, postgres)
 
 
 def test_a_corrupted_source_leaves_no_target(workspace, source, target):
-    query(source, "UPDATE bodies SET text = x'00' WHERE body = 1")
+    query(source, "UPDATE bodies SET text = x'00' WHERE body = (SELECT min(body) FROM bodies)")
     assert "does not match its digest" in copy_error(workspace, source, target)
     assert is_empty(target, source)
 
