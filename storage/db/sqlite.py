@@ -48,6 +48,8 @@ _READER_COUNT = 4
 _BYTE_LENGTH_SQL = {"BLOB": 'length("{}")', "TEXT": 'length(CAST("{}" AS BLOB))'}
 _RESTORE_HINT = "stop every mddbd that uses it, and run `mddbd restore` with a backup"
 _JOURNAL_SIZE_LIMIT = 8 * 1024 * 1024
+_KEPT_WAL_BYTES = 1024 * 1024
+"""A WAL of this size is not worth a checkpoint of its own."""
 _VACUUM_STEP_PAGES = 256
 _INCREMENTAL = 2
 """The value of `PRAGMA auto_vacuum` with which free pages can be released a few at a time."""
@@ -288,10 +290,18 @@ class SqliteEngine:
                 for _ in range(0, free_pages, _VACUUM_STEP_PAGES):
                     async with self._write_lock:
                         await run_shielded(self._writer.release_pages(_VACUUM_STEP_PAGES))
-            if self._has_released_pages:
+            wal_bytes = await asyncio.to_thread(_wal_size, self._path)
+            if self._has_released_pages or wal_bytes > max(slack, _KEPT_WAL_BYTES):
                 async with self._write_lock:
-                    self._has_released_pages = not await run_shielded(self._writer.truncate_wal())
+                    if await run_shielded(self._writer.truncate_wal()):
+                        self._has_released_pages = False
         return not self._has_released_pages
+
+
+def _wal_size(path: Path) -> int:
+    with suppress(OSError):
+        return side_path(path, "-wal").stat().st_size
+    return 0
 
 
 async def _enable_auto_vacuum(writer: SqliteConnection, path: Path) -> None:

@@ -282,3 +282,14 @@ async def test_a_long_read_delays_shrinking_and_blocks_no_write(path):
             await put(store, "b.md")
             assert await snapshot.fetch("SELECT * FROM deltas") == before
         await eventually(lambda: file_bytes(path) < 700_000, timeout=20)
+
+
+async def test_the_wal_is_emptied_when_writes_pause(path):
+    async with Store.open(path) as store:
+        await store.writer.run(
+            lambda transaction: transaction.execute(
+                "INSERT INTO receipts VALUES ('large', 4e9, zeroblob(2000000))"
+            )
+        )
+        await put(store)
+        await eventually(lambda: path.with_name("test.db-wal").stat().st_size == 0)
