@@ -12,7 +12,6 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple, TypeVar
 
-import numpy as np
 from rapidfuzz import fuzz, process
 
 from storage.documents import Meta
@@ -372,7 +371,8 @@ def _pair_similar_lines(old: Sequence[bytes], new: Sequence[bytes]) -> list[tupl
     best_of_old, best_of_new = (scores == scores.max(axis, keepdims=True) for axis in (1, 0))
     is_pair = best_of_old & best_of_new & (scores > 0)
     is_pair &= (best_of_old.sum(1, keepdims=True) == 1) & (best_of_new.sum(0, keepdims=True) == 1)
-    return longest_ascending([(int(row), int(column)) for row, column in np.argwhere(is_pair)])
+    rows, columns = is_pair.nonzero()
+    return longest_ascending(list(zip(rows.tolist(), columns.tolist(), strict=True)))
 
 
 def _insert_same_line(
