@@ -95,6 +95,7 @@ def parse_filter(filter: Mapping[str, object]) -> list[Condition]:
 
 def from_filter_meta(filter_meta: Mapping[str, Sequence[str]]) -> list[MetaCondition]:
     """Return the conditions that each meta field has one of its listed values."""
+    check_size(len(filter_meta), sum(map(len, filter_meta.values())))
     return [
         MetaCondition(name, tags.filter_values(name, values))
         for name, values in filter_meta.items()

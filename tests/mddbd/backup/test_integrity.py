@@ -37,7 +37,8 @@ UNREPAIRABLE = {
     ),
     "a delta whose base has no revision": "INSERT INTO deltas VALUES (1, 99, 1, 'x')",
     "a text that does not match its digest": (
-        "UPDATE bodies SET text = CAST(upper(CAST(text AS TEXT)) AS BLOB) WHERE body = 1"
+        "UPDATE revisions SET digest = (SELECT digest FROM revisions WHERE revision = 2) "
+        "WHERE revision = 1"
     ),
     "an attachment that lacks some of its content": (
         "INSERT INTO attachments VALUES ('notes', 'a.png', 'a.png', 1, 'x', NULL)"

@@ -259,7 +259,7 @@ def without_effect(schema):
 
 async def test_an_argument_without_effect_is_not_listed_and_a_warning_spells_it_as_given(serve):
     server = await serve()
-    values = {"boolean": True, "integer": 2, "number": 2, "object": {"url": "x"}}
+    values = {"boolean": True, "integer": 2, "number": 2, "string": "x", "object": {"url": "x"}}
     warned = set()
     for tool in BUILTIN_TOOLS:
         for (*outer, name), field in without_effect(tool.full_schema()):
