@@ -57,7 +57,7 @@ _EXTRA = ("whoosh", "postgres", "large", "embedding", "vectors")
     "cache_folder",
     default=SCRATCH / "benchmark-cache",
     type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
-    help="The folder that keeps the embeddings of `hybrid` between runs.",
+    help="The folder that keeps the embeddings of `hybrid` and `vectors` between runs.",
 )
 def main(
     only: tuple[str, ...],
@@ -113,7 +113,7 @@ def main(
         "postgres": lambda: {"mddbd-postgres": speed.mddbd_on_postgres(generated())},
         "large": ten_times_larger,
         "embedding": lambda: semantic.embedding(data),
-        "vectors": lambda: semantic.vectors(data, 10 * documents),
+        "vectors": lambda: semantic.vectors(data, 10 * documents, cache_folder),
     }
     tables = {}
     for name in only or (_DEFAULT + _EXTRA if runs_all else _DEFAULT):

@@ -88,6 +88,9 @@ TARGETS = (
     _growth("memory MiB", 3),
     Target(Figure("large", "mddbd-10x", "restart s"), at_most=1.5),
     Target(Figure("vectors", "mddbd", "recall@10"), at_least=0.95),
+    Target(Figure("vectors", "mddbd", "out-of-domain recall@10"), at_least=0.95),
+    Target(Figure("vectors", "mddbd", "memory MiB"), at_most=250),
+    Target(Figure("vectors", "mddbd", "restart s"), at_most=1.5),
     Target(
         Figure("vectors", "mddbd", "default p50 ms"),
         Figure("vectors", "mddbd", "exact p50 ms"),

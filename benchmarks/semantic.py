@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Iterator, Sequence
 from itertools import cycle
+from pathlib import Path
 
 import orjson
 
@@ -43,8 +44,11 @@ def embedding(data: DataSets) -> Table:
     }
 
 
-def vectors(data: DataSets, count: int) -> Table:
-    """Measure the recall and latency of binary quantization against exact search."""
+def vectors(data: DataSets, count: int, cache: Path) -> Table:
+    """Measure the recall and latency of the default search against exact search, and a restart.
+
+    The database stays in `cache`, so only the first run embeds the documents.
+    """
     questions = data.relevance("cranfield").questions[:_QUERY_COUNT]
     phrases = workloads.phrases(data.opensearch(), count + _QUERY_COUNT)
     queries = {
@@ -53,8 +57,12 @@ def vectors(data: DataSets, count: int) -> Table:
     }
     documents = [Document(str(number), f"# {text}") for number, text in enumerate(phrases[:count])]
     figures = {}
-    with serving_mddbd(LOCAL_EMBEDDINGS) as (process, client, _):
-        measures.load_seconds(client, _COLLECTION, documents)
+    database = cache / f"vectors-{count}" / "mddb.db"
+    with serving_mddbd(LOCAL_EMBEDDINGS | {"MDDB_PATH": str(database)}) as (process, client, _):
+        process.wait_until_idle()
+        stored = client.call("/v1/vector-stats", method="GET")["collections"].get(_COLLECTION, {})
+        if stored.get("total_documents") != count:
+            measures.load_seconds(client, _COLLECTION, documents)
         figures["chunks"] = float(client.wait_for_embeddings(_COLLECTION))
         process.stop()
         client.reconnect()
@@ -71,8 +79,7 @@ def vectors(data: DataSets, count: int) -> Table:
             approximate, approximate_ms = _nearest(client, query_vectors, "bq")
             recalls = (len({*a} & {*b}) / len(a) for a, b in zip(exact, approximate, strict=True))
             figures[f"{kind}recall@10"] = statistics.mean(recalls)
-            if not kind:
-                figures |= {"exact p50 ms": exact_ms, "default p50 ms": approximate_ms}
+            figures |= {f"{kind}exact p50 ms": exact_ms, f"{kind}default p50 ms": approximate_ms}
         return {"mddbd": figures | {"memory MiB": process.resident_bytes() / _MIB}}
 
 

@@ -11,6 +11,7 @@ from mddbd.embedding.local import LocalEncoder
 from mddbd.embedding.providers import LOCAL, PrefixedSpec, resolve_spec
 from mddbd.embedding.remote import RemoteEncoder
 from storage.concurrency import run_shielded
+from storage.db.file_locks import side_path
 from storage.errors import Invalid
 from storage.semantic.index import VectorIndex
 from storage.semantic.tables import EmbeddingConfigs
@@ -31,6 +32,7 @@ class EmbeddingManager:
         self.configs = EmbeddingConfigs(store.reader, store.writer)
         self._store = store
         self._chunk_bytes = settings.embedding_chunk_size
+        self._checkpoint_path = side_path(settings.local_path, ".derived") / "vectors.checkpoint"
         self._spec_from_settings = _read_spec(settings)
         self._open_index = AsyncExitStack()
         self._reload_lock = asyncio.Lock()
@@ -78,7 +80,9 @@ class EmbeddingManager:
             await self._open_index.aclose()
             self.index = None
             if spec:
-                opening = VectorIndex.open(self._store, _create_model(spec), self._chunk_bytes)
+                opening = VectorIndex.open(
+                    self._store, _create_model(spec), self._chunk_bytes, self._checkpoint_path
+                )
                 self.index = await self._open_index.enter_async_context(opening)
 
     async def _choose_spec(self) -> PrefixedSpec | None:

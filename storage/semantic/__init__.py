@@ -12,4 +12,5 @@
 - batch number: the cache version of the commit that stored a document's chunks. Replicas load each
   other's vectors by it.
 - vector matrix: the vectors of one collection, in memory.
+- checkpoint: a file with a copy of all matrices, as of one position of the change log.
 """

@@ -43,3 +43,14 @@ def top_k(scores: Vectors, count: int) -> Ints:
     if count < len(scores):
         indexes = np.sort(np.argpartition(-scores, count)[:count])
     return indexes[np.argsort(-scores[indexes], kind="stable")]
+
+
+def top_k_of_groups(scores: Vectors, groups: Ints, count: int) -> Ints:
+    """Like `top_k`, but return only the best index of each group. `groups` names each score's."""
+    depth = count
+    while True:
+        best = top_k(scores, depth)
+        _, firsts = np.unique(groups[best], return_index=True)
+        if len(firsts) >= count or depth >= len(scores):
+            return best[np.sort(firsts)[:count]]
+        depth *= 8

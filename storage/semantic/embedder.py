@@ -131,9 +131,10 @@ class Embedder:
     def check_dimensions(self, rows: Sequence[VectorRow]) -> None:
         """Raise `ModelFailed` unless the rows' vectors have the same length as all others."""
         for length in {arrays.count_dimensions(row.vector) for row in rows}:
-            self._check_length(length)
+            self.check_length(length)
 
-    def _check_length(self, length: int) -> None:
+    def check_length(self, length: int) -> None:
+        """Raise `ModelFailed` unless all vectors so far have that length."""
         self.dimensions = self.dimensions or length
         if length != self.dimensions:
             raise ModelFailed(
@@ -143,7 +144,7 @@ class Embedder:
             )
 
     def _check_and_normalize(self, vectors: arrays.Vectors) -> arrays.Vectors:
-        self._check_length(vectors.shape[1])
+        self.check_length(vectors.shape[1])
         return arrays.normalize(vectors)
 
     async def _build_layout(self, document: Document, chunks: Sequence[Chunk]) -> ChunkLayout:

@@ -1,6 +1,6 @@
 """The vector index: the entry point of semantic search.
 
-async with VectorIndex.open(store, model, 1500) as index:
+async with VectorIndex.open(store, model, 1500, checkpoint_path) as index:
     [vector] = await index.embed_queries(["how are writes made durable?"])
     matches = await index.nearest(VectorQuery(vector, Selection(), 5))
     hits = await index.read_hits(matches.best)
@@ -10,17 +10,21 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Self
+
+import numpy as np
 
 from storage.analysis.translations import translation_key
 from storage.concurrency import wait_at_most
 from storage.documents import Document, has_expired
 from storage.errors import Failure, Indexing, Invalid
 from storage.read.documents import Selection
-from storage.semantic import matrix
+from storage.semantic import arrays, similarity
+from storage.semantic.arrays import Ints, Vectors
 from storage.semantic.embedder import Embedder
 from storage.semantic.indexer import VectorIndexer
-from storage.semantic.tables import VectorTables
+from storage.semantic.tables import VectorRow, VectorTables
 from storage.semantic.types import (
     ChunkHit,
     ChunkMatch,
@@ -38,12 +42,14 @@ from storage.store import Store
 class VectorIndex:
     """Semantic search with one model. Any method may raise `ModelFailed` or `Indexing`."""
 
-    def __init__(self, store: Store, model: EmbeddingModel, chunk_bytes: int) -> None:
+    def __init__(
+        self, store: Store, model: EmbeddingModel, chunk_bytes: int, checkpoint_path: Path
+    ) -> None:
         self.model = model.spec
         self._store = store
         self._tables = VectorTables(store.reader, store.writer)
         self._embedder = Embedder(model, self._tables, chunk_bytes)
-        self._indexer = VectorIndexer(store, self._tables, self._embedder)
+        self._indexer = VectorIndexer(store, self._tables, self._embedder, checkpoint_path)
         self._clustering_lock = asyncio.Lock()
         self._first_expiry: tuple[int | None, int | None] = (None, None)
         """A change log position, and the earliest expiry of any document as of that position."""
@@ -51,10 +57,10 @@ class VectorIndex:
     @classmethod
     @asynccontextmanager
     async def open(
-        cls, store: Store, model: EmbeddingModel, chunk_bytes: int
+        cls, store: Store, model: EmbeddingModel, chunk_bytes: int, checkpoint_path: Path
     ) -> AsyncIterator[Self]:
         """Start indexing in the background, without waiting. The model is closed on exit."""
-        index = cls(store, model, chunk_bytes)
+        index = cls(store, model, chunk_bytes, checkpoint_path)
         try:
             async with index._indexer.running():
                 yield index
@@ -108,9 +114,7 @@ class VectorIndex:
         """Return a document's embedding: the normalized mean of its chunks' vectors."""
         await self._indexer.wait_for_recent_writes([document.collection])
         is_pending = self._indexer.backlog.get(document.number)
-        _, means = await self._indexer.vector_store.mean_vectors(
-            document.collection, [document.number]
-        )
+        _, means = await self._mean_vectors([document.number])
         if len(means):
             return list(means[0].tolist())
         if is_pending:
@@ -171,8 +175,8 @@ class VectorIndex:
         """Group the documents whose embeddings are at least `min_score` similar."""
         await self._indexer.wait_for_recent_writes([collection])
         async with self._clustering_lock:  # Time and memory are quadratic in the documents.
-            documents, means = await self._indexer.vector_store.mean_vectors(collection, numbers)
-            return await asyncio.to_thread(matrix.cluster, documents, means, min_score)
+            documents, means = await self._mean_vectors(numbers)
+            return await asyncio.to_thread(similarity.cluster, documents, means, min_score)
 
     async def reindex(self, collection: str, *, is_forced: bool) -> ReindexSummary:
         """Embed the pending and failed documents, or all if forced, and wait until that is done."""
@@ -192,6 +196,22 @@ class VectorIndex:
         return ReindexSummary(
             embedded, max(0, coverage.embedded - embedded), coverage.chunks, problems
         )
+
+    async def _mean_vectors(self, numbers: Sequence[int]) -> tuple[Ints, Vectors]:
+        """Return those of the documents that have chunks, and each one's normalized mean vector."""
+        sums: dict[int, Vectors] = {}
+
+        def add(rows: Sequence[VectorRow]) -> None:
+            for row, vector in zip(
+                rows, arrays.deserialize([row.vector for row in rows]), strict=True
+            ):
+                sums[row.document] = sums.get(row.document, 0) + vector
+
+        async for rows in self._tables.iter_vectors(self._embedder.fingerprint, numbers):
+            self._embedder.check_dimensions(rows)
+            await asyncio.to_thread(add, rows)
+        means = await asyncio.to_thread(arrays.normalize, list(sums.values()) or np.empty((0, 1)))
+        return np.array(list(sums), np.int64), means
 
     async def _find_expired(self) -> list[int]:
         """Return the documents that have expired but are not deleted yet.

@@ -3,26 +3,36 @@
 A changed document's vectors are removed from memory as soon as the change is read, and return once
 the document has been embedded. Among replicas, leader election picks one to embed, and the others
 load the vectors that it stores.
+
+A start reads the checkpoint, and then the stored vectors of only the documents that changed since.
 """
 
 import asyncio
 import logging
 import time
-from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Iterator
-from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass, field
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
-from itertools import islice
+from pathlib import Path
 
-from storage.changelog import LogTruncated
-from storage.concurrency import Signal, batched, map_cooperatively, wait_any, wait_at_most
+from storage.changelog import Commit, LogTruncated
+from storage.concurrency import (
+    Signal,
+    batched,
+    map_cooperatively,
+    run_shielded,
+    wait_any,
+    wait_at_most,
+)
 from storage.documents import ChangeKind
 from storage.errors import Failure, Indexing, Unavailable, Unreachable
+from storage.semantic import checkpoint
+from storage.semantic.backlog import Backlog, PendingEmbedding
+from storage.semantic.checkpoint import Checkpoint, CheckpointUnusable
 from storage.semantic.embedder import Embedder, EmbeddingJob
-from storage.semantic.matrix import VectorStore
 from storage.semantic.tables import VectorTables
 from storage.semantic.types import ModelFailed, VectorIndexStatus
+from storage.semantic.vector_store import VectorStore
 from storage.store import Store
 from storage.supervisor import supervised
 from storage.write.invalidation import CacheName
@@ -39,6 +49,12 @@ _LOAD_TIMEOUT_SECONDS = 10.0
 _RECENT_SECONDS = 2.0
 _RECENT_DOCUMENTS = 32
 """A search waits for the writes of the last `_RECENT_SECONDS`, if there are at most this many."""
+_MIN_CHECKPOINT_ROWS = 2000
+"""Fewer vectors than this load from the database so quickly that they get no checkpoint."""
+_CHECKPOINT_INTERVAL_SECONDS = 60.0
+_CHECKPOINT_CHANGED_SHARE = 0.1
+"""Searches wait while a checkpoint is written, so this share of the rows must have changed."""
+_COMMIT_LOOKUP_SECONDS = 2.0
 _SAME_REVISION_KINDS = (
     ChangeKind.RETIMED,
     ChangeKind.RELABELED,
@@ -48,85 +64,21 @@ _SAME_REVISION_KINDS = (
 _REMOVAL_KINDS = (ChangeKind.DELETED, ChangeKind.EXPIRED, ChangeKind.PURGED)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class PendingEmbedding:
-    """A backlog entry for one change of a document.
-
-    Entries compare by identity, so finishing one does not mark a later change as done.
-    """
-
-    document: int
-    collection: str
-    is_forced: bool = False
-    """Whether the document's unchanged chunks are embedded again too."""
-    is_searchable: bool = False
-    """Whether the document's vectors stay in memory meanwhile, as they do in a forced reindex."""
-    queued_at: float = field(default_factory=time.monotonic)
-    created_at: float = field(default_factory=time.time)
-
-
-class Backlog:
-    """The documents that wait to be embedded.
-
-    The latest change comes first, so a new write does not wait behind an import. Large documents
-    have a queue of their own, since one can take minutes.
-    """
-
-    def __init__(self) -> None:
-        self._queues: dict[bool, dict[int, PendingEmbedding]] = {False: {}, True: {}}
-        """The two queues, keyed by whether their documents are large."""
-        self._unsearchable = Counter[str]()
-
-    def __contains__(self, entry: PendingEmbedding) -> bool:
-        return self.get(entry.document) is entry
-
-    def get(self, document: int) -> PendingEmbedding | None:
-        return self._queues[False].get(document) or self._queues[True].get(document)
-
-    def __len__(self) -> int:
-        return sum(map(len, self._queues.values()))
-
-    def count_unsearchable(self, collections: Collection[str] | None) -> int:
-        """Count the entries that searches miss, in those collections or in all."""
-        if collections is None:
-            return self._unsearchable.total()
-        return sum(self._unsearchable[name] for name in set(collections))
-
-    def list_entries(self, collection: str) -> list[PendingEmbedding]:
-        entries = (entry for queue in self._queues.values() for entry in queue.values())
-        return [entry for entry in entries if entry.collection == collection]
-
-    def list_unsearchable(self, collections: Collection[str] | None) -> list[PendingEmbedding]:
-        """Return the entries that searches miss, in those collections or in all."""
-        names = self._unsearchable if collections is None else set(collections)
-        entries = (entry for queue in self._queues.values() for entry in queue.values())
-        return [entry for entry in entries if entry.collection in names and not entry.is_searchable]
-
-    def add(self, entry: PendingEmbedding, *, is_large: bool = False) -> None:
-        self.discard(entry.document)
-        self._queues[is_large][entry.document] = entry
-        if not entry.is_searchable:
-            self._unsearchable[entry.collection] += 1
-
-    def discard(self, document: int) -> None:
-        for queue in self._queues.values():
-            if (entry := queue.pop(document, None)) and not entry.is_searchable:
-                self._unsearchable[entry.collection] -= 1
-                if not self._unsearchable[entry.collection]:
-                    del self._unsearchable[entry.collection]
-
-    def newest(self, count: int, *, is_large: bool = False) -> list[PendingEmbedding]:
-        return list(islice(reversed(self._queues[is_large].values()), count))
-
-
 class VectorIndexer:
     """Follows the change log, embeds the backlog, and maintains the in-memory vectors."""
 
-    def __init__(self, store: Store, tables: VectorTables, embedder: Embedder) -> None:
+    def __init__(
+        self, store: Store, tables: VectorTables, embedder: Embedder, checkpoint_path: Path
+    ) -> None:
         self._store = store
         self._tables = tables
         self._embedder = embedder
-        self.vector_store = VectorStore()
+        self._checkpoint_path = checkpoint_path
+        self._checkpoint_position: int | None = None
+        """The change log position of the checkpoint, if there is one."""
+        self._has_purged = False
+        """Whether the checkpoint may have vectors of a document that was purged since."""
+        self.vector_store = VectorStore(partial(tables.read_vectors, embedder.fingerprint))
         self.backlog = Backlog()
         self._position: int | None = None
         """The last change log position applied. None until the stored vectors are loaded."""
@@ -160,8 +112,11 @@ class VectorIndexer:
                 supervised("embedding leader", lead),
                 supervised("embedding", partial(self._retry_forever, "small", small)),
                 supervised("embedding", partial(self._retry_forever, "large", large)),
+                supervised("vector checkpoints", self._save_periodically),
             ):
                 yield
+            if self.vector_store.changed_rows or self._position != self._checkpoint_position:
+                await self._save_checkpoint()
         finally:
             self._is_closed = True
             self._progress.notify_all()
@@ -348,6 +303,7 @@ class VectorIndexer:
             [(change.collection, change.document) for change in changed], []
         )
         for change in changed:
+            self._has_purged |= change.kind is ChangeKind.PURGED
             if change.kind in _REMOVAL_KINDS:
                 self.backlog.discard(change.document)
             else:
@@ -360,15 +316,108 @@ class VectorIndexer:
         self._position = None
         self._batch, head = await self._read_latest_batch()
         self.backlog = Backlog()
-        self.vector_store.clear()
-        tables, fingerprint = self._tables, self._embedder.fingerprint
-        async for page in tables.iter_unembedded(fingerprint):
-            for number, collection in page:
-                self.backlog.add(PendingEmbedding(number, collection, queued_at=0))
-        async for rows in tables.iter_vectors(fingerprint):
+        loading = asyncio.create_task(self._load_checkpoint(head))
+        try:
+            await self._load_backlog()
+            outdated = await loading
+        finally:
+            loading.cancel()
+        if outdated is None:
+            self.vector_store.clear()
+            await self._delete_checkpoint()
+        elif removed := outdated.union(self.backlog.list_documents()):
+            await self.vector_store.remove(removed)
+        numbers = None if outdated is None else list(outdated)
+        async for rows in self._tables.iter_vectors(self._embedder.fingerprint, numbers):
             self._embedder.check_dimensions(rows)
             await self.vector_store.replace([], rows)
         self._position = head
+
+    async def _load_backlog(self) -> None:
+        async for page in self._tables.iter_unembedded(self._embedder.fingerprint):
+            for number, collection in page:
+                self.backlog.add(PendingEmbedding(number, collection, queued_at=0))
+
+    async def _load_checkpoint(self, head: int) -> set[int] | None:
+        """Load the checkpoint, and return the documents whose vectors may have changed since.
+
+        Returns None unless it is intact, and is of this model and of this database's history.
+        """
+        log, fingerprint = self._store.log, self._embedder.fingerprint
+        try:
+            saved, lengths = await self.vector_store.load(self._checkpoint_path)
+        except FileNotFoundError:
+            return None
+        except (OSError, CheckpointUnusable) as error:
+            logger.warning("the vector checkpoint is discarded: %s", error)
+            return None
+        if (
+            (saved.identity, saved.fingerprint) != (log.identity, fingerprint)
+            or saved.position > head
+            or saved.batch > self._batch
+            or not await log.contains(Commit(saved.position, saved.commit_id))
+        ):
+            return None
+        outdated, position = set(saved.backlog), saved.position
+        while position < head:
+            try:
+                changes = await log.read(position, _LOG_PAGE_SIZE)
+            except LogTruncated:
+                return None
+            outdated.update(change.document for change in changes)
+            self._has_purged |= any(change.kind is ChangeKind.PURGED for change in changes)
+            position = changes[-1].position
+        if batches := range(saved.batch + 1, self._batch + 1):
+            outdated.update(await self._tables.find_embedded_in(batches, fingerprint))
+        for length in lengths:
+            self._embedder.check_length(length)
+        self._checkpoint_position = saved.position
+        return outdated
+
+    async def _save_periodically(self) -> None:
+        vectors = self.vector_store
+        while True:
+            await asyncio.sleep(_CHECKPOINT_INTERVAL_SECONDS)
+            if self._has_purged or vectors.changed_rows > _CHECKPOINT_CHANGED_SHARE * vectors.size:
+                await self._save_checkpoint()
+
+    async def _save_checkpoint(self) -> None:
+        """Save the vectors in memory. A failure only makes the next start slower."""
+        if (position := self._position) is None:
+            return
+        log, commit_ids = self._store.log, {}
+        if self.vector_store.size >= _MIN_CHECKPOINT_ROWS:
+            with suppress(Failure, TimeoutError):
+                async with asyncio.timeout(_COMMIT_LOOKUP_SECONDS):
+                    commit_ids = await log.commit_ids(position, position)
+        is_cluster = bool(self._store.cluster)
+        if position in commit_ids and position == self._position:
+            # A vector that this process has stored is in memory, or its document in the backlog.
+            batch = self._batch if is_cluster else self._store.caches.version(CacheName.VECTORS)
+            state = Checkpoint(
+                log.identity,
+                self._embedder.fingerprint,
+                position,
+                commit_ids[position],
+                batch,
+                self.backlog.list_documents(),
+            )
+            had_purged, self._has_purged = self._has_purged, False
+            try:
+                await run_shielded(self.vector_store.save(self._checkpoint_path, state))
+            except OSError as error:
+                logger.warning("the vector checkpoint cannot be written: %s", error)
+                self._has_purged |= had_purged
+            else:
+                self._checkpoint_position = position
+                return
+        if self._has_purged or self.vector_store.size < _MIN_CHECKPOINT_ROWS:
+            await self._delete_checkpoint()
+
+    async def _delete_checkpoint(self) -> None:
+        self._checkpoint_position, self._has_purged = None, False
+        with suppress(OSError):
+            await asyncio.to_thread(checkpoint.delete, self._checkpoint_path)
 
     async def _embed_next(self, is_large: bool) -> None:
         def newest() -> list[PendingEmbedding]:

@@ -121,17 +121,36 @@ class VectorTables:
         self, fingerprint: str, numbers: Sequence[int] | None = None
     ) -> AsyncIterator[list[VectorRow]]:
         """Yield pages of the current vectors of those documents, or of all documents."""
-        among = "" if numbers is None else f"AND c.document IN ({placeholders(numbers)})"
-        after = (0, 0)
-        while rows := await self._database.fetch(
-            f"""SELECT d.collection, c.document, d.revision, c.place, v.vector FROM chunks c
-            CROSS JOIN documents d JOIN embedded e ON {_IS_CURRENT} {_JOIN_VECTORS}
-            WHERE d.number = c.document AND d.deleted_at IS NULL AND (c.document, c.place) > (?, ?)
-            {among} ORDER BY c.document, c.place LIMIT {_PAGE_SIZE}""",
-            (fingerprint, *after, *(numbers or ())),
-        ):
-            yield list(map(VectorRow._make, rows))
-            after = rows[-1][1], rows[-1][3]
+        for group in [()] if numbers is None else in_chunks(sorted(numbers)):
+            among = f"AND c.document IN ({placeholders(group)})" if group else ""
+            after = (0, 0)
+            while rows := await self._database.fetch(
+                f"""SELECT d.collection, c.document, d.revision, c.place, v.vector FROM chunks c
+                CROSS JOIN documents d JOIN embedded e ON {_IS_CURRENT} {_JOIN_VECTORS}
+                WHERE d.number = c.document AND d.deleted_at IS NULL
+                AND (c.document, c.place) > (?, ?)
+                {among} ORDER BY c.document, c.place LIMIT {_PAGE_SIZE}""",
+                (fingerprint, *after, *group),
+            ):
+                yield list(map(VectorRow._make, rows))
+                after = rows[-1][1], rows[-1][3]
+
+    async def read_vectors(
+        self, fingerprint: str, labels: Sequence[Sequence[int]]
+    ) -> list[tuple[int, int, int, bytes]]:
+        """Add its vector to each document, revision and chunk index, or omit it if it is stale."""
+        rows = []
+        for group in in_chunks(labels):
+            rows += await self._database.fetch(
+                f"""WITH wanted (document, revision, place) AS {_integer_values_sql(len(group), 3)}
+                SELECT w.document, w.revision, w.place, v.vector
+                FROM wanted w CROSS JOIN embedded e CROSS JOIN chunks c CROSS JOIN vectors v
+                WHERE e.document = w.document AND e.revision = w.revision AND e.recipe = ?
+                AND c.document = w.document AND c.place = w.place
+                AND v.document = c.document AND v.digest = c.digest""",
+                (*chain.from_iterable(group), fingerprint),
+            )
+        return rows
 
     async def find_embedded_in(self, batches: range, fingerprint: str) -> dict[int, str]:
         """Map each document whose current chunks were saved in those batches to its collection."""

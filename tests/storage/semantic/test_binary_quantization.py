@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -17,6 +19,6 @@ def test_hamming_distance_covers_the_strongest_dimensions_of_the_query(dimension
         vectors[changed] = rng.normal(size=(len(changed), dimensions))
         vectors[changed[:1]] = 2 * centroid - query  # It differs in every sign.
         codes.resize(size)
-        codes.update(vectors, changed)
+        codes.update(partial(vectors.take, axis=0, mode="clip"), changed)
         differs = (vectors > centroid) != (query > centroid)
         assert codes.distances(query, size).tolist() == differs[:, strongest].sum(axis=1).tolist()
