@@ -36,7 +36,7 @@ async def test_a_filter_is_and_across_names_and_or_within_one(store, filter_meta
 
 async def test_a_filter_has_a_limit(store):
     with pytest.raises(TooLarge):
-        await keys(store, filter_meta={"a": list(map(str, range(10_001)))})
+        await keys(store, filter_meta={"a": ["x"] * 10_001})
 
 
 async def test_a_key_prefix_is_literal(store):
