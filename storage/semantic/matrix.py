@@ -27,7 +27,7 @@ EXACT_ROWS = 20_000
 """The most rows that are kept in full and always searched exactly, in a few milliseconds."""
 _MIN_BINARY_DIMENSIONS = 256
 """Binary quantization of fewer dimensions than this is too inaccurate."""
-_MIN_SHORTLIST = 600
+_MIN_SHORTLIST = 1200
 _SHORTLIST_PER_MATCH = 30
 _SAMPLE_STEP = 8
 _SPARE_CANDIDATES = 4
