@@ -58,8 +58,9 @@ class Server:
         """
         if tool not in _TOOLS_BY_NAME:
             raise ValueError(f"no built-in tool is named {tool!r}: try {', '.join(_TOOLS_BY_NAME)}")
+        spec = _TOOLS_BY_NAME[tool]
         try:
-            encoded = await self._runner.call(_TOOLS_BY_NAME[tool], arguments, context)
+            encoded = await self._runner.call(spec, {**spec.plugin_defaults, **arguments}, context)
         except Failure as failure:
             raise ToolError(str(failure)) from None
         result: dict[str, Any] = orjson.loads(encoded)

@@ -39,6 +39,8 @@ class ToolSpec(Generic[RequestT, ResultT]):
     """Describes what a call would erase permanently, under `MDDB_MCP_CONFIRM_DESTRUCTIVE`."""
     defaults: Mapping[str, object] = field(default_factory=dict)
     """Argument defaults that override the request type's."""
+    plugin_defaults: Mapping[str, object] = field(default_factory=dict)
+    """Further defaults for a call from a plugin, which has no context window to save."""
     required: Collection[str] = ()
     """Arguments that the tool requires, although the request type does not."""
     hidden: Collection[str] = ()

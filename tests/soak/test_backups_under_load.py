@@ -78,7 +78,7 @@ def test_a_backup_under_load_is_a_consistent_snapshot(workspace, length, figures
         backups=rounds,
         writes=acknowledged(writers),
         writes_during_a_backup=during,
-        last_size=f"{made['size'] / 1e6:.1f} MB",
+        last_size=f"{int(made['size']) / 1e6:.1f} MB",
         slowest_backup=f"{slowest:.2f} s",
     )
 

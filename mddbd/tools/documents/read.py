@@ -55,7 +55,9 @@ def _describe(request: GetDocuments, result: read.DocumentContent, budget: int) 
             details |= result.image.model_dump(exclude={"content"})
         if not result.size:
             return details | without_none({"hint": result.hint})
-    elif request.include_meta or (result.section is None and result.start_line == 1):
+    elif request.include_meta:
+        details = document_details(result, budget)
+    elif result.section is None and result.start_line == 1:
         details = document_details(result, budget)
         is_known = (
             result.title in result.key or result.title in (result.content_md or "")[:_TITLE_REACH]
@@ -208,6 +210,7 @@ GET_DOCUMENT = ToolSpec(
     present=_present_read,
     images=_images_in,
     defaults={"include_meta": False, "by_name": True},
+    plugin_defaults={"include_meta": True},
     hidden=("env",),
     listed={
         "collection": "",
