@@ -10,6 +10,7 @@ from storage.documents import KEEP, Author, Delete, Move, Put, SetExpiry, Timest
 from storage.errors import Conflict, NotFound
 from storage.folders.importer import ImportSource
 from storage.folders.provenance import source_name
+from storage.read.deltas import decompress
 from tests.support.folders import opened, texts_in, wait_for_texts, watched, watching, write
 from tests.support.storage import AUTHOR, at, put, query
 
@@ -192,6 +193,11 @@ def downgrade_to_format_1(path):
             columns = columns.replace("is_wiki", "kind")
             database.execute(f"DELETE FROM main.{table}")
             database.execute(f"INSERT INTO main.{table} SELECT {columns} FROM new.{table}")
+        deltas = "SELECT body, base_body, delta FROM new.deltas ORDER BY body DESC"
+        for body, base_body, delta in database.execute(deltas).fetchall():
+            texts = dict(database.execute("SELECT * FROM main.bodies"))
+            text = decompress(delta, texts.get(base_body))
+            database.execute("INSERT INTO main.bodies VALUES (?, ?)", (body, text))
         [(application,)] = database.execute("PRAGMA new.application_id")
         database.execute(f"PRAGMA application_id = {application}")
         database.execute("PRAGMA user_version = 1")
