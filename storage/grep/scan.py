@@ -49,6 +49,14 @@ class Hit(NamedTuple):
     """The result of `Pattern.clean`."""
 
 
+class _Batch(NamedTuple):
+    """Documents of one collection that are read together."""
+
+    collection: str
+    rows: list[Row]
+    """The number, size, key and language of each, in key order."""
+
+
 class ScanDeadline:
     """The time limit of a scan, which tasks and threads both observe."""
 
@@ -100,12 +108,12 @@ class Scanner:
         """Yield the hits in each batch of the scope's documents, even if it has none."""
         searches: deque[tuple[asyncio.Task[list[Hit]], int]] = deque()
 
-        async def read_ahead(batches: AsyncIterator[list[Row]]) -> None:
+        async def read_ahead(batches: AsyncIterator[_Batch]) -> None:
             while sum(size for _, size in searches) < _READ_AHEAD_BYTES and (
                 batch := await anext(batches, None)
             ):
-                search = self._search([row[0] for row in batch], pattern, deadline)
-                size = max(_BATCH_BYTES, batch[0][1])  # Only a lone document can be larger.
+                search = self._search(batch, pattern, deadline)
+                size = max(_BATCH_BYTES, batch.rows[0][1])  # Only a lone document can be larger.
                 searches.append((asyncio.create_task(search), size))
 
         with self._scans.admit():
@@ -130,8 +138,8 @@ class Scanner:
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    async def _list_batches(self, scope: Scope) -> AsyncGenerator[list[Row], None]:
-        """Yield the scope's documents in batches, as rows that start with a number and a size."""
+    async def _list_batches(self, scope: Scope) -> AsyncGenerator[_Batch, None]:
+        """Yield the scope's documents in batches."""
         selection, glob = scope.selection, scope.glob
         prefix = selection.key_prefix or (glob.key_prefix if glob else "")
         names = selection.collections
@@ -153,30 +161,36 @@ class Scanner:
                 ):
                     kept = [row for row in rows if glob.matches(row[2])] if glob else rows
                     for batch in batched(kept, itemgetter(1), _BATCH_BYTES, BATCH_ROWS):
-                        yield batch
+                        yield _Batch(collection, batch)
                     if len(rows) < _LISTED_ROWS:
                         break
                     after = rows[-1][2:]
 
-    async def _search(
-        self, numbers: Sequence[int], pattern: Pattern, deadline: ScanDeadline
-    ) -> list[Hit]:
+    async def _search(self, batch: _Batch, pattern: Pattern, deadline: ScanDeadline) -> list[Hit]:
+        numbers = [row[0] for row in batch.rows]
         async with self._reads:
             # A read is brief, and cancelling one in PostgreSQL would take another connection.
+            # It has few columns, since `sqlite3` takes the GIL again for each value.
             rows = await run_shielded(
                 self._database.fetch(
-                    f"""SELECT d.number, d.collection, d.key, d.lang, d.revision, b.text
+                    f"""SELECT d.number, d.revision, b.text
                     FROM {_CURRENT_REVISIONS} CROSS JOIN bodies b
                     WHERE r.revision = d.revision AND b.body = r.body AND d.deleted_at IS NULL
                     AND d.number IN ({placeholders(numbers)})""",
                     numbers,
                 )
             )
-        return await self.run(lambda: _find_hits(rows, pattern, deadline))
+        return await self.run(lambda: _find_hits(batch, rows, pattern, deadline))
 
 
-def _find_hits(rows: Sequence[Row], pattern: Pattern, deadline: ScanDeadline) -> list[Hit]:
+def _find_hits(
+    batch: _Batch, rows: Sequence[Row], pattern: Pattern, deadline: ScanDeadline
+) -> list[Hit]:
     texts = [pattern.clean(row[-1]) for row in rows]
     found = pattern.find_texts(texts, deadline.check)
-    hits = [Hit._make((*rows[index][:-1], texts[index])) for index in found]
-    return sorted(hits, key=lambda hit: (hit.key, hit.lang))
+    matching = {rows[index][0]: (rows[index][1], texts[index]) for index in found}
+    return [
+        Hit(number, batch.collection, key, lang, *matching[number])
+        for number, _, key, lang in batch.rows
+        if number in matching
+    ]
