@@ -36,6 +36,9 @@ _GROUP_OVERHEAD_BYTES = 300
 """What a truncated group of duplicates needs besides its members, mostly for its hint."""
 _MIN_GROUP_BYTES = 40
 
+_LISTED_IN_CORE_SEARCH = dict.fromkeys(
+    ("query", "collection", "key_prefix", "filter", "langs", "max_chars", "top_k", "offset"), ""
+)
 _UNLISTED_IN_VECTOR_SEARCH = (
     *("distance_metric", "group_by", *search.IGNORED_VECTOR_OPTIONS),
     "algorithm",
@@ -70,23 +73,14 @@ HYBRID_SEARCH = ToolSpec(
     name="hybrid_search",
     title="Hybrid search",
     description=(
-        "Search by words and meaning: best for a question. Otherwise as full_text_search."
+        "Full-text plus semantic search: best for a question. Otherwise as full_text_search."
     ),
     operation=hybrid.hybrid_search,
     present=search_presenter(_present_hybrid_hits),
     is_core_with_embeddings=True,
     open_world=True,
     defaults={"prefers_passages": True},
-    listed={
-        "query": "",
-        "collection": "",
-        "key_prefix": "",
-        "filter": "",
-        "langs": "",
-        "max_chars": "",
-        "top_k": "",
-        "offset": "",
-    },
+    listed=_LISTED_IN_CORE_SEARCH,
 )
 
 
@@ -110,7 +104,7 @@ def _present_vector_hits(
 SEMANTIC_SEARCH = ToolSpec(
     name="semantic_search",
     title="Semantic search",
-    description="Search by meaning alone. Otherwise as full_text_search.",
+    description="Semantic search only. Otherwise as full_text_search.",
     operation=search.vector_search,
     present=search_presenter(_present_vector_hits),
     defaults={"prefers_passages": True},
@@ -118,16 +112,7 @@ SEMANTIC_SEARCH = ToolSpec(
     open_world=True,
     required=("query",),
     hidden=("query_vector",),
-    listed={
-        "query": "",
-        "collection": "",
-        "key_prefix": "",
-        "filter": "",
-        "langs": "",
-        "max_chars": "",
-        "top_k": "",
-        "offset": "",
-    },
+    listed=_LISTED_IN_CORE_SEARCH,
 )
 
 CROSS_SEARCH = ToolSpec(

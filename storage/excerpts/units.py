@@ -19,7 +19,7 @@ from storage.markdown.passages import align_to_character
 ELLIPSIS = "…"
 
 _MIN_SENTENCE_CHARACTERS = 40
-"""A shorter sentence stays with its neighbour, which also mends most breaks at abbreviations."""
+"""A shorter sentence stays with its neighbour, which also avoids most splits at abbreviations."""
 _MIN_OMITTED_BYTES = 12
 _CACHE_BYTES = 12 << 20
 _MIN_CACHED_BYTES = 4096

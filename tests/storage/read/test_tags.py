@@ -21,7 +21,7 @@ CASES = [
     ("---\ntags:\n- label: Raised beds\n  permalink: /a\n---\n", {}, {"raised beds"}),
     ("+++\ntags = ['raised beds']\n+++\n", {}, {"raised beds"}),
     ("tags:: [[raised beds]], #worms\n\n- Dig\n", {}, {"raised beds", "worms"}),
-    ("Mend it. #Project/roof/slate", {}, {"project", "project/roof", "project/roof/slate"}),
+    ("Fix it. #Project/roof/slate", {}, {"project", "project/roof", "project/roof/slate"}),
     ("`#code` and issue #12", {}, set()),
     ("", {"tags": ["raised beds", "#One, two"]}, {"raised beds", "one", "two"}),
     ("---\ntags: one two\n---\n#inline", {"tags": ["given"]}, {"given", "inline"}),
