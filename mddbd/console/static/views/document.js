@@ -2,13 +2,11 @@
 
 import { ApiError, get, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { draftOf } from "../lib/drafts.js";
 import { size, time } from "../lib/format.js";
-import { addressIn, go, hrefOf, note } from "../lib/routes.js";
-import { session } from "../lib/session.js";
-import { answered, confirmed } from "../parts/dialogs.js";
+import { addressIn, hrefOf, note } from "../lib/routes.js";
+import { documentActions } from "../parts/document-actions.js";
 import { anchored, rendered } from "../parts/markdown.js";
-import { breadcrumbs, button, facts, linkButton, notice, quiet, toast } from "../parts/widgets.js";
+import { breadcrumbs, facts, linkButton, notice, quiet } from "../parts/widgets.js";
 
 const MAX_LINKS = 5000;
 const MAX_BACKLINKS = 100;
@@ -22,8 +20,8 @@ export async function documentView(params, signal) {
   const document = await post("get", { ...addressIn(params), revision }, signal);
   const { collection, key, lang } = document;
   const address = { collection, key, lang };
-  const [mayChange, targets, backlinks] = await Promise.all([
-    !revision && session.mayChange(address),
+  const [changing, targets, backlinks] = await Promise.all([
+    documentActions(document, { isPast: Boolean(revision) }),
     revision ? new Map() : targetsOf(address, signal),
     revision ? null : get("links", { ...address, kind: "backlinks", limit: MAX_BACKLINKS }, signal),
   ]);
@@ -50,23 +48,14 @@ export async function documentView(params, signal) {
     note(link);
     reveal(anchored(new URLSearchParams(link).get("anchor") ?? "", headings));
   };
-  const actions = [
-    linkButton("History", hrefOf("history", address)),
-    mayChange && [
-      button("Move", () => move(document)),
-      button("Delete", () => remove(document)),
-      linkButton("Edit", hrefOf("edit", address), "primary"),
-    ],
-  ];
+  const actions = [linkButton("History", hrefOf("history", address)), changing.buttons];
   const node = h(
     "div",
     { class: "page stack", onclick },
     h("div", { class: "heading" }, breadcrumbs(address), h("div", { class: "row" }, actions)),
     revision && notice("info", `This is revision ${revision}, which may not be the latest.`),
     document.hint && notice("info", document.hint),
-    mayChange &&
-      draftOf(address).unsaved &&
-      notice("warning", "You have unsaved changes to this document: choose Edit."),
+    changing.notices,
     h(
       "div",
       { class: "with-aside" },
@@ -168,21 +157,4 @@ function details({ revision, updatedAt, expiresAt, size: bytes, lang, meta }) {
   ];
   for (const [name, values] of Object.entries(meta)) rows.push([name, values.join(", ")]);
   return h("section", {}, h("h2", {}, "Details"), facts(rows));
-}
-
-/** @param {Json} document */
-async function move({ collection, key, lang, revision }) {
-  const newKey = await answered("Move this document", "New key", key, "Move");
-  if (!newKey || newKey === key) return;
-  await post("move", { collection, key, lang, newKey, expectedRevision: revision });
-  toast("Moved. The links to it still lead there.");
-  go(hrefOf("document", { collection, key: newKey, lang }));
-}
-
-/** @param {Json} document */
-async function remove({ collection, key, lang, revision }) {
-  if (!(await confirmed(`Delete ${key}?`, "It can be restored from its history.", "Delete")))
-    return;
-  await post("delete", { collection, key, lang, expectedRevision: revision });
-  go(hrefOf("history", { collection, key, lang }));
 }
