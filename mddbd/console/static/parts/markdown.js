@@ -11,8 +11,8 @@ const policy = globalThis.trustedTypes?.createPolicy("sanitised", { createHTML: 
 /** @typedef {{level: number, name: string, text: string, anchors: string[], line: number, index: number, element: Element}} Heading */
 /** @typedef {(path: string, anchor: string) => string | null} Resolve Resolves a link. */
 
-/** @type {(text: string, resolve: Resolve, signal: AbortSignal) => Promise<{body: HTMLElement, headings: Heading[]}>} */
-export async function rendered(text, resolve, signal) {
+/** @type {(text: string, address: Address | (() => null), signal: AbortSignal, resolve?: Resolve) => Promise<{body: HTMLElement, headings: Heading[]}>} */
+export async function rendered(text, address, signal, resolve = () => null) {
   const { html, headings } = await post("render", { contentMd: text }, signal);
   const inert = document.createElement("template"); // A template's content loads no resources.
   inert.innerHTML = policy?.createHTML(html) ?? html;

@@ -31,7 +31,8 @@ export async function documentView(params, signal) {
     const target = targets.get(`${path}#${anchor}`) ?? targets.get(path);
     return path ? (target ? hrefOf("document", target, { anchor }) : null) : here(anchor);
   };
-  const { body, headings } = await rendered(document.contentMd, resolve, signal).catch((error) => {
+  const rendering = rendered(document.contentMd, address, signal, resolve);
+  const { body, headings } = await rendering.catch((error) => {
     if (!(error instanceof ApiError) || error.code === "unreachable") throw error;
     const why = notice("info", `This is the source, since it cannot be rendered: ${error.message}`);
     return {
