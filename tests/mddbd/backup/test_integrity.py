@@ -56,6 +56,8 @@ def path(tmp_path):
 @pytest.fixture
 async def database(path):
     async with SharedDatabase.open(Settings(path=path, database_url=url_for(path))) as database:
+        # A check waits for the index's first build, which gives racing writes their own segment.
+        assert await find_problems(database) == []
         await fill(database)
         assert await find_problems(database) == []
         yield database
