@@ -12,7 +12,15 @@ from typing import Annotated, Any, Literal
 import orjson
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
+from mddbd.operations.base import (
+    Access,
+    EmptyRequest,
+    FieldMark,
+    OperationContext,
+    Request,
+    Result,
+    operation,
+)
 from mddbd.operations.fields import (
     MAX_INTEGER,
     Collection,
@@ -24,6 +32,7 @@ from mddbd.operations.fields import (
     no_effect_warnings,
 )
 from mddbd.operations.hints import hint_if_unknown
+from storage.auth.permissions import ALL_COLLECTIONS
 from storage.collections.config import Config
 from storage.documents import DocumentRef, Put, check_name
 from storage.errors import Failure
@@ -155,6 +164,47 @@ class CollectionUpdated(Result):
     status: Literal["ok"] = "ok"
     collection: str
     warnings: list[str] | None = None
+
+
+class CollectionSummary(Result):
+    name: str
+    description: str | None
+    document_count: int
+    deleted_count: int
+    """The deleted and expired documents that can still be restored."""
+    is_watched: bool
+
+
+class CollectionList(Result):
+    collections: list[CollectionSummary]
+
+
+@operation(Access.READ)
+async def list_collections(request: EmptyRequest, context: OperationContext) -> CollectionList:
+    """List the collections that have live or deleted documents, a folder, or a grant of yours."""
+    store, rights = context.store, context.caller.rights
+
+    async def count(*, deleted: bool) -> dict[str, int]:
+        stats = await store.documents.collection_stats(Selection(rights.readable, deleted=deleted))
+        return {each.name: each.documents for each in stats}
+
+    live, deleted = await count(deleted=False), await count(deleted=True)
+    watched = {folder.collection for folder in store.folders}
+    granted = (rights.reads | rights.writes) - {ALL_COLLECTIONS}
+    names = sorted(filter(rights.may_read, {*live, *deleted, *watched, *granted}))
+    configs = await store.collection_configs.configs(names)
+    return CollectionList(
+        collections=[
+            CollectionSummary(
+                name=name,
+                description=configs[name].get("description") if name in configs else None,
+                document_count=live.get(name, 0),
+                deleted_count=deleted.get(name, 0),
+                is_watched=name in watched,
+            )
+            for name in names
+        ]
+    )
 
 
 @operation(Access.READ)

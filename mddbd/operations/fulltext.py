@@ -43,16 +43,15 @@ from mddbd.operations.paging import (
     rank_groups,
 )
 from mddbd.operations.passages import FacetValue, FormatOptions, PassageResult, build_passage_result
+from mddbd.operations.snippets import MATCH_MARKER, Snippet, to_plain_text, to_snippets
 from mddbd.reranking.hits import search_and_rerank
 from storage.analysis.languages import stemmed_languages, stop_words
 from storage.analysis.translations import fold_lang
-from storage.collections.citations import Citations
 from storage.documents import Document, check_name
 from storage.errors import Invalid, TooLarge
 from storage.filters import TIME_COLUMNS, Condition, parse_filter
 from storage.fulltext.types import (
     DEFAULT_FIELD_WEIGHTS,
-    Highlight,
     HighlightOptions,
     Hit,
     Query,
@@ -138,6 +137,9 @@ class FullTextOptions(SearchOptions):
     facet_max_values: _Count = Field(0, description="Maximum values per facet. 0: all.")
     highlight: bool = Field(False, description="Return the best snippets of each hit.")
     highlight_tag: str = Field("<mark>", max_length=200, description="Marks the matching words.")
+    plain_text: bool = Field(
+        False, description="Return snippets without markup, and matches as offsets, not tags."
+    )
     max_highlights: _Count = Field(3, le=100, description="Maximum snippets per hit.")
     fragment_size: _Count = Field(150, le=10_000, description="Approximate snippet size in bytes.")
     include_content: IncludeContent = True
@@ -156,19 +158,6 @@ class FullTextSearch(FullTextOptions):
     facet_scope: Annotated[Literal["all", "returned"] | None, FieldMark.BLANK_IS_ABSENT] = Field(
         None, description="Count facets over all matches, as by default, or the returned hits."
     )
-
-
-class Snippet(Result):
-    """A fragment of a hit's text, with the matching words highlighted."""
-
-    fragment: str
-    heading: str | None
-    start_line: int
-    end_line: int
-    start_offset: int
-    end_offset: int
-    matched_terms: list[str]
-    url: str | None = None
 
 
 class FullTextHit(GroupedHit):
@@ -402,9 +391,8 @@ def _build_paged_query(request: FullTextSearch, context: OperationContext) -> Qu
 
 def build_query(request: FullTextOptions, context: OperationContext) -> Query:
     """Convert the fields that full-text and hybrid search share into an index query."""
-    highlight = HighlightOptions(
-        request.highlight_tag, request.max_highlights, request.fragment_size
-    )
+    tag = MATCH_MARKER if request.plain_text else request.highlight_tag
+    highlight = HighlightOptions(tag, request.max_highlights, request.fragment_size)
     collections = context.readable(request.collection)
     # A hit's URL has the anchor of its best passage.
     cited_passages = 1 if context.store.sites.has_any(collections) else 0
@@ -454,6 +442,9 @@ async def _load_hits(
         )
         for hit, view in zip(result.hits, views, strict=True)
     ]
+    if request.plain_text:
+        documents = [hit.document for hit in result.hits]
+        await to_plain_text(zip(documents, (hit.highlights for hit in hits), strict=True), context)
     label_groups(hits, placements)
     return hits
 
@@ -461,15 +452,6 @@ async def _load_hits(
 def best_line(hit: Hit) -> int | None:
     """Return the first line of the best passage, unless only the title or the meta matched."""
     return next((passage.start_line for passage in hit.passages if passage.matches), None)
-
-
-def to_snippets(
-    highlights: Sequence[Highlight], document: Document, citations: Citations
-) -> list[Snippet] | None:
-    return [
-        Snippet(**highlight._asdict(), url=citations.url(document, highlight.start_line))
-        for highlight in highlights
-    ] or None
 
 
 def count_facets(

@@ -1,8 +1,10 @@
 """Exact search for a string or a regular expression, in the stored texts."""
 
+import asyncio
 import re
+from collections.abc import Iterable
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Annotated
 
 from pydantic import Field
@@ -27,6 +29,7 @@ from storage.read.documents import Selection
 from storage.read.keys import find_translations
 
 _MAX_CONTEXT_LINES = 100
+_MAX_MATCHES_PER_LINE = 50
 _MAX_PAGE_BYTES = 1 << 20
 _LIKELY_REGEX = re.compile(r"\A\^|\$\Z|\.[*+]|\\[^\\]|\w\|\w|\[\w-\w|[\])][*+?{]")
 
@@ -67,6 +70,7 @@ class GrepDocuments(PatternRequest):
         strict=False,
         description="Return matching lines, only their keys, or their count in each document.",
     )
+    highlight: bool = Field(False, description="Also return where each line matches.")
     limit: OptionalLimit = Field(
         None, description="Maximum matching lines, or else documents. Default: a full page."
     )
@@ -82,6 +86,8 @@ class GrepLine(Result):
     section: str | None
     is_context: bool | None
     """True if the line has no match, and otherwise omitted."""
+    matches: list[tuple[int, int]] | None = None
+    """With `highlight`, the start and end of each match within the text, in characters."""
 
 
 class GrepDocument(Result):
@@ -136,6 +142,8 @@ async def grep_documents(request: GrepDocuments, context: OperationContext) -> G
             )
             for matches in found
         ]
+    if request.highlight:
+        await asyncio.to_thread(_locate_matches, views, pattern)
     has_all_lines = output is not GrepOutput.KEYS and not request.offset and not page.next_offset
     return GrepResult(
         documents=views,
@@ -149,6 +157,15 @@ async def grep_documents(request: GrepDocuments, context: OperationContext) -> G
 def _to_line_view(line: Line) -> GrepLine:
     is_context = None if line.is_match else True
     return GrepLine(line=line.number, text=line.text, section=line.section, is_context=is_context)
+
+
+def _locate_matches(documents: Iterable[GrepDocument], pattern: Pattern) -> None:
+    for line in (line for each in documents for line in each.lines or () if not line.is_context):
+        text = line.text.encode()
+        line.matches = [
+            (len(text[:start].decode(errors="ignore")), len(text[:end].decode(errors="ignore")))
+            for start, end, _ in islice(pattern.find_all(text), _MAX_MATCHES_PER_LINE)
+        ]
 
 
 async def _explain_no_match(

@@ -22,6 +22,7 @@ from mddbd.operations import (
     memory,
     proposals,
     status,
+    suggestions,
     undo,
     webhooks,
 )
@@ -76,6 +77,7 @@ _HEALTH = Route(
 ROUTES: tuple[Route[Any, Any], ...] = (
     # Reading and searching documents
     Route("GET", "/v1/stats", status.get_stats),
+    Route("GET", "/v1/collections", collections.list_collections),
     Route("POST", "/v1/get", batch_read.get_documents),
     Route(
         "POST",
@@ -85,6 +87,7 @@ ROUTES: tuple[Route[Any, Any], ...] = (
         response_content={JSON: list[DocumentView]},
     ),
     Route("GET", "/v1/browse", browse.browse_documents),
+    Route("GET", "/v1/suggest", suggestions.suggest_documents),
     Route("POST", "/v1/grep", grep.grep_documents),
     Route(
         "GET",
@@ -106,6 +109,7 @@ ROUTES: tuple[Route[Any, Any], ...] = (
     ),
     Route("GET", "/v1/items", items.list_items),
     Route("GET", "/v1/meta-keys", aggregates.get_meta_keys),
+    Route("GET", "/v1/facets", aggregates.suggest_facets),
     # Writing documents, with their links and history
     Route("POST", "/v1/add", write.add_document),
     Route("PATCH", "/v1/update", write.update_document),
@@ -188,6 +192,7 @@ ROUTES: tuple[Route[Any, Any], ...] = (
         request_content={parsing.MULTIPART: parsing.upload_form_schema()},
         response_content={JSON: upload.UploadedFile | upload.UploadResult},
     ),
+    Route("GET", "/v1/upload-formats", upload.get_upload_formats),
     Route("POST", "/v1/import-url", upload.import_url),
     Route(
         "POST",

@@ -6,6 +6,7 @@ from typing import TypeVar
 from mddbd.operations import fulltext
 from mddbd.operations.base import ResultT
 from mddbd.operations.passages import FormatOptions, PassageResult
+from mddbd.operations.snippets import Snippet
 from mddbd.tools.budget import Json, fit, fit_page, force_fit, json_size
 from mddbd.tools.presenters import (
     as_json,
@@ -38,7 +39,7 @@ def search_presenter(
     return present
 
 
-def format_snippet(snippet: fulltext.Snippet, *, with_offsets: bool) -> Json:
+def format_snippet(snippet: Snippet, *, with_offsets: bool) -> Json:
     """Format a snippet. Its offsets are useful only if the document's text is returned too."""
     offsets = {"startOffset": snippet.start_offset, "endOffset": snippet.end_offset}
     return without_none(

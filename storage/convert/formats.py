@@ -24,6 +24,8 @@ MONOSPACE_FONT = re.compile(r"(?i)mono(?:space)?\b|courier|consol|menlo|monaco|\
 
 _FORMATS = (*_VERBATIM, *FENCED, *PARSED)
 _ALIASES = {"": "md", "htm": "html"}
+EXTENSIONS = (*_FORMATS, *filter(None, _ALIASES))
+"""The file extensions of all formats."""
 _MEDIA_TYPES = {
     "application/pdf": "pdf",
     "application/rtf": "rtf",

@@ -41,7 +41,7 @@ class Outcome(StrEnum):
     UPDATED = "updated"
     UNCHANGED = "unchanged"
     KEPT = "kept"
-    """The key has an uploaded attachment, which was not to be replaced."""
+    """The key has another attachment, which was not to be replaced."""
 
 
 class Rename(NamedTuple):
@@ -79,6 +79,7 @@ async def save(
     source: str | None = None,
     *,
     replace_uploads: bool = True,
+    replace_imports: bool = True,
 ) -> list[Outcome]:
     """Store files with distinct keys, from an import's `source` or else from an upload."""
     stored = await load_stored(transaction, collection, (file.key for file in files))
@@ -89,7 +90,8 @@ async def save(
         elif old.version == file.digest.hex():
             outcome = Outcome.UNCHANGED
         else:
-            outcome = Outcome.UPDATED if replace_uploads or old.source is not None else Outcome.KEPT
+            may_replace = replace_uploads if old.source is None else replace_imports
+            outcome = Outcome.UPDATED if may_replace else Outcome.KEPT
         outcomes.append(outcome)
         if outcome in (Outcome.ADDED, Outcome.UPDATED):
             if old:

@@ -139,6 +139,7 @@ VALUES_BY_OPERATION = {
     "set_default_embedding_config": {"id": "spare"},
     "set_ttl": {"ttl": 1000},
     "sign_in_identity": {"issuer": "i", "subject": "s", "reserved_name": "admin", "groups": []},
+    "suggest_documents": {"q": "bees"},
     "truncate_revisions": {"keep_revs": 0},
     "undo_changes": {"since": "1h"},
     "update_document": {"meta": {"tags": ["new"]}},

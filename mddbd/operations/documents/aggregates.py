@@ -10,6 +10,7 @@ from pydantic import Field
 
 from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
 from mddbd.operations.fields import (
+    AnyCollection,
     Collection,
     DocumentFilters,
     Offset,
@@ -21,6 +22,7 @@ from mddbd.operations.passages import FacetValue
 from storage.errors import Invalid, TimedOut
 from storage.read.aggregates import FacetOrder, HistogramInterval, TimestampField
 from storage.read.documents import Selection
+from storage.read.facets import choose_facets
 
 _MAX_FACETS = 32
 _MAX_LISTED_VALUES = 20_000
@@ -58,6 +60,14 @@ class GetMetaKeys(Request):
         1000, ge=1, description="Maximum values per name."
     )
     offset: Offset = Field(0, description="Number of names to skip.")
+
+
+class SuggestFacets(Request):
+    collection: AnyCollection = None
+
+
+class FacetNames(Result):
+    facets: list[str]
 
 
 class HistogramBucket(Result):
@@ -133,6 +143,15 @@ async def get_meta_keys(request: GetMetaKeys, context: OperationContext) -> Meta
         next_offset=request.offset + page_size if len(counts) > page_size else None,
         hint=None if names else await hint_if_unknown(request.collection, context),
     )
+
+
+@operation(Access.READ)
+async def suggest_facets(request: SuggestFacets, context: OperationContext) -> FacetNames:
+    """List the meta fields that make useful facets, best first."""
+    store, selection = context.store, Selection(context.readable(request.collection))
+    async with counting_timeout("name one collection", context):
+        names = await choose_facets(store.reader, store.documents, selection)
+    return FacetNames(facets=names[:_MAX_FACETS])
 
 
 @asynccontextmanager

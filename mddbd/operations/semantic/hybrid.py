@@ -19,12 +19,10 @@ from mddbd.operations.fields import (
 )
 from mddbd.operations.fulltext import (
     FullTextOptions,
-    Snippet,
     best_line,
     build_query,
     check_query,
     count_facets,
-    to_snippets,
 )
 from mddbd.operations.hints import folder_notice, hint_if_unknown
 from mddbd.operations.paging import (
@@ -60,10 +58,11 @@ from mddbd.operations.semantic.search import (
     measure_since,
     pending_warnings,
 )
+from mddbd.operations.snippets import Snippet, to_plain_text, to_snippets
 from mddbd.reranking.hits import DEPTH, PASSAGES_PER_HIT, rerank_hits, text_for_model
 from storage.documents import Document
 from storage.errors import Failure
-from storage.fulltext.types import Hit, Query, RankingAlgorithm, Restriction
+from storage.fulltext.types import Highlight, Hit, Query, RankingAlgorithm, Restriction
 from storage.semantic.types import ChunkExcerpt, ChunkHit, ChunkMatch, SearchMethod, VectorQuery
 
 _IGNORED_OPTIONS = IGNORED_VECTOR_OPTIONS | {
@@ -336,6 +335,8 @@ async def _format_hits(
     results = []
     for rank, (hit, view) in enumerate(zip(page, views, strict=True), request.offset + 1):
         snippets = hit.keyword_hit.highlights if hit.keyword_hit else ()
+        if request.highlight and request.plain_text and hit.excerpt and not snippets:
+            snippets = [_start_of(hit.excerpt, request.fragment_size)]
         results.append(
             HybridSearchHit.with_chunk(
                 hit.excerpt,
@@ -349,7 +350,22 @@ async def _format_hits(
                 rank=rank,
             )
         )
+    if request.plain_text:
+        await to_plain_text(
+            zip(documents, (hit.highlights for hit in results), strict=True), context
+        )
     return results
+
+
+def _start_of(excerpt: ChunkExcerpt, size: int) -> Highlight:
+    """Return a chunk's first words as the snippet of a hit that has none of the query's words."""
+    text = excerpt.text
+    if len(text) > size:
+        text = text[:size].rpartition(" ")[0] or text[:size]
+    start, line = excerpt.start_offset, excerpt.start_line
+    end = min(start + len(text.encode()), excerpt.end_offset)
+    heading = excerpt.headings[-1] if excerpt.headings else None
+    return Highlight(text, (), start, end, line, line + text.count("\n"), heading)
 
 
 async def _try_embed(query: str, context: OperationContext) -> QueryEmbedding | Failure:

@@ -125,7 +125,7 @@ async def list_imported_attachments(
 
 
 async def store_uploads(
-    collection: str, uploads: Mapping[int, Upload], context: OperationContext
+    collection: str, uploads: Mapping[int, Upload], context: OperationContext, *, may_replace: bool
 ) -> dict[int, StoredUpload | Failure]:
     """Store uploads in one commit. One that is not wanted, for lack of a link, has no result."""
     keys = [upload.key for upload in uploads.values() if media_type_of(upload.key)]
@@ -150,9 +150,21 @@ async def store_uploads(
             results[index] = failure
     if files:
         outcomes = await _commit_once(
-            lambda transaction: writes.save(transaction, collection, list(files.values())), context
+            lambda transaction: writes.save(
+                transaction,
+                collection,
+                list(files.values()),
+                replace_uploads=may_replace,
+                replace_imports=may_replace,
+            ),
+            context,
         )
         for (index, file), outcome in zip(files.items(), outcomes, strict=True):
+            if not may_replace and outcome is not Outcome.ADDED:
+                results[index] = Conflict(
+                    f"the attachment {file.key!r} exists: to replace it, expect no revision"
+                )
+                continue
             stored = Attachment(file.key, len(file.content), file.digest.hex())
             results[index] = StoredUpload(
                 AttachmentView.from_attachment(collection, stored),

@@ -33,8 +33,14 @@ from mddbd.operations.transfer.attachments import Upload, store_uploads
 from mddbd.outbound import key_from_url, parse_http_url
 from storage.attachments import MEDIA_TYPES, media_type_of
 from storage.concurrency import INLINE_BYTES, map_cooperatively, offload_if
-from storage.convert.formats import SourceFile, find_format, is_converted, require_format
-from storage.documents import ChangeKind, DocumentRef, Put, WriteResult
+from storage.convert.formats import (
+    EXTENSIONS,
+    SourceFile,
+    find_format,
+    is_converted,
+    require_format,
+)
+from storage.documents import DOCUMENT_EXTENSIONS, ChangeKind, DocumentRef, Put, WriteResult
 from storage.errors import Conflict, Failure, Invalid, Overloaded, TooLarge
 
 _QUOTED_LENGTH = 200
@@ -105,6 +111,17 @@ class UploadResult(Result):
     results: list[UploadedFile] | None
 
 
+class GetUploadFormats(Request):
+    collection: Collection
+
+
+class UploadFormats(Result):
+    """File extensions, without their dot."""
+
+    documents: list[str]
+    attachments: list[str]
+
+
 class ImportUrl(Request):
     collection: Collection
     url: str = Field(max_length=8192, description="The http or https URL to fetch.")
@@ -139,6 +156,15 @@ async def upload_files(request: UploadFiles, context: OperationContext) -> Uploa
     if request.key and len(request.files) > 1:
         raise Invalid("key names one document: leave it out, or upload one file at a time")
     return await _store_files(request.files, request, request.max_size, context)
+
+
+@operation(Access.READ)
+async def get_upload_formats(request: GetUploadFormats, context: OperationContext) -> UploadFormats:
+    """List the kinds of file that a collection stores under their own names."""
+    if request.collection in context.store.folders:
+        extensions = [extension.lstrip(".") for extension in DOCUMENT_EXTENSIONS]
+        return UploadFormats(documents=extensions, attachments=[])
+    return UploadFormats(documents=list(EXTENSIONS), attachments=list(MEDIA_TYPES))
 
 
 @operation(Access.WRITE_ONLY)
@@ -195,7 +221,8 @@ async def _store_files(
     failures, successes = [], []
     for index, file in enumerate(files):
         if isinstance(outcome := outcomes[index], Failure):
-            failures.append(type(outcome)(f"{file.filename[:_QUOTED_LENGTH]}: {outcome}"))
+            message = f"{file.filename[:_QUOTED_LENGTH]}: {outcome}"
+            failures.append(type(outcome)(message, outcome.retry_after, outcome.details))
         else:
             successes.append(outcome)
     if failures and len(files) == 1:
@@ -240,10 +267,12 @@ async def _store_attachments(
     uploads = {
         index: Upload(_attachment_key(file, request), file.content, index in converted)
         for index, file in files.items()
-        if media_type_of(file.filename.strip())
+        if media_type_of(file.filename.strip()) and not isinstance(converted.get(index), Conflict)
     }
     outcomes: dict[int, _Stored | Failure] = {}
-    for index, stored in (await store_uploads(request.collection, uploads, context)).items():
+    may_replace = request.expected_revision != 0
+    results = await store_uploads(request.collection, uploads, context, may_replace=may_replace)
+    for index, stored in results.items():
         conversion = converted.get(index)
         if isinstance(stored, Failure):
             if isinstance(conversion, _Stored):
@@ -325,6 +354,8 @@ async def _convert_file(
     path = PureWindowsPath(file.filename.strip())  # It takes either kind of slash.
     format_name = require_format(path.suffix.lstrip("."))
     key = request.key or path.stem.strip().lower().replace(" ", "-")
+    if key.isspace():
+        raise Invalid("key must not be only spaces")
     if not (request.key or key.strip(".")):
         raise Invalid("its name gives no key: set key")
     converted = await context.converter.convert(SourceFile(format_name, file.content))
