@@ -21,6 +21,7 @@ _MAX_STEPS = 2**28
 """The most instructions times bytes in one call of RE2, which cannot be interrupted."""
 _MIN_PREFILTER_LENGTH = 4
 _MAX_PREFILTERS = 3
+_MAX_OWN_PREFILTER_LENGTH = 100
 _FOLDS_WITHIN_ASCII = re.compile("[^KSks]+")
 """`k` and `s` also match the Kelvin sign and the long s, which ends RE2's fast scan of a prefix."""
 _CRLF = re.compile(b"\r\n")
@@ -64,9 +65,9 @@ class Pattern:
         sees_one_line = not (expression.is_multiline or expression.has_text_anchor)
         self._max_joined_bytes = _MAX_STEPS // self._regex.programsize if sees_one_line else -1
         required = expression.required_strings
-        starts_literally = len(required) == 1 and any(map(source.startswith, required[0]))
-        is_fast = starts_literally and sees_one_line and not ignore_case
-        self._prefilters = [] if is_fast else _compile_prefilters(required)
+        is_ascii_string = required == [[source]] and not ignore_case
+        self._is_own_prefilter = is_ascii_string and len(source) <= _MAX_OWN_PREFILTER_LENGTH
+        self._prefilters = _compile_prefilters(required)
 
     def find_all(self, body: bytes) -> Iterator[Match]:
         """Yield the matches in a stored text, in order and without overlaps."""
@@ -103,13 +104,16 @@ class Pattern:
                 next_line = line_end + 1
             position = max(end, start + 1) if self._expression.is_multiline else next_line
 
-    def find_texts(self, texts: Sequence[bytes], check_deadline: Callable[[], None]) -> list[int]:
-        """Return the index of each clean text that has a match."""
-        candidates: Sequence[int] = range(len(texts))
+    def find_texts(self, bodies: Sequence[bytes], check_deadline: Callable[[], None]) -> list[int]:
+        """Return the index of each stored text that has a match."""
+        if self._is_own_prefilter:  # Cleaning changes no match of printable ASCII.
+            return _search_joined([self._regex], bodies)
+        candidates: Sequence[int] = range(len(bodies))
         if self._prefilters:
-            candidates = _search_joined(self._prefilters, texts)
+            candidates = _search_joined(self._prefilters, bodies)
+        texts = {index: self.clean(bodies[index]) for index in candidates}
         found = []
-        for group in batched(candidates, lambda index: len(texts[index]), self._max_joined_bytes):
+        for group in batched(texts, lambda index: len(texts[index]), self._max_joined_bytes):
             check_deadline()
             matching = _search_joined([self._regex], [texts[index] for index in group])
             found += [group[place] for place in matching]

@@ -1,7 +1,6 @@
 """Scanning the documents of a scope for a pattern, in key order and in bounded memory.
 
-The scan is a pipeline of batches. The database reads one batch while threads search others, and
-both run without the GIL.
+The scan is a pipeline of batches. The database reads one batch while threads search others.
 """
 
 import asyncio
@@ -16,7 +15,7 @@ from operator import itemgetter
 from typing import NamedTuple, TypeVar
 
 from storage.concurrency import QueueLimit, batched, run_shielded
-from storage.db.engine import BATCH_ROWS, Reader, Row, placeholders
+from storage.db.engine import BATCH_ROWS, Parameters, Reader, Row, placeholders
 from storage.documents import Document
 from storage.errors import TimedOut
 from storage.grep.pattern import Pattern
@@ -30,9 +29,7 @@ _BATCH_BYTES = 3 << 19
 """Above 1 MiB, `bytes.join` releases the GIL."""
 _LISTED_ROWS = 2000
 _THREADS = min(os.cpu_count() or 1, 4)
-_CONCURRENT_READS = 2
-"""Scans leave the database's other connections to other requests."""
-_READ_AHEAD_BYTES = (_THREADS + _CONCURRENT_READS) * _BATCH_BYTES
+_READ_AHEAD_BYTES = (_THREADS + 1) * _BATCH_BYTES
 _MAX_SCANS = 32
 _CURRENT_REVISIONS = "documents d CROSS JOIN revisions r"
 
@@ -90,7 +87,7 @@ class Scanner:
         self._database = database
         self._documents = documents
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="grep")
-        self._reads = asyncio.Semaphore(_CONCURRENT_READS)
+        self._read_lock = asyncio.Lock()
         self._scans = QueueLimit(_MAX_SCANS, "too many scans are running: try again shortly")
 
     async def matching_documents(
@@ -153,7 +150,7 @@ class Scanner:
                 if (collection, beyond) <= scope.start:
                     continue
                 after = (max((collection, first), scope.start)[1], "")
-                while rows := await self._database.fetch(
+                while rows := await self._read(
                     f"""SELECT d.number, r.size, d.key, d.lang FROM {_CURRENT_REVISIONS}
                     WHERE r.revision = d.revision AND {condition} AND d.key >= ? AND d.key < ?
                     AND (d.key, d.lang) > (?, ?) ORDER BY d.key, d.lang LIMIT {_LISTED_ROWS}""",
@@ -168,27 +165,29 @@ class Scanner:
 
     async def _search(self, batch: _Batch, pattern: Pattern, deadline: ScanDeadline) -> list[Hit]:
         numbers = [row[0] for row in batch.rows]
-        async with self._reads:
-            # A read is brief, and cancelling one in PostgreSQL would take another connection.
-            # It has few columns, since `sqlite3` takes the GIL again for each value.
-            rows = await run_shielded(
-                self._database.fetch(
-                    f"""SELECT d.number, d.revision, b.text
-                    FROM {_CURRENT_REVISIONS} CROSS JOIN bodies b
-                    WHERE r.revision = d.revision AND b.body = r.body AND d.deleted_at IS NULL
-                    AND d.number IN ({placeholders(numbers)})""",
-                    numbers,
-                )
-            )
+        rows = await self._read(
+            f"""SELECT d.number, d.revision, b.text FROM {_CURRENT_REVISIONS} CROSS JOIN bodies b
+            WHERE r.revision = d.revision AND b.body = r.body AND d.deleted_at IS NULL
+            AND d.number IN ({placeholders(numbers)})""",
+            numbers,
+        )
         return await self.run(lambda: _find_hits(batch, rows, pattern, deadline))
+
+    async def _read(self, sql: str, parameters: Parameters) -> list[Row]:
+        """Run one query at a time, which leaves the other connections to other requests.
+
+        Two at once would also be slower, since `sqlite3` takes the GIL again for each value.
+        """
+        async with self._read_lock:
+            # A read is brief, and cancelling one in PostgreSQL would take another connection.
+            return await run_shielded(self._database.fetch(sql, parameters))
 
 
 def _find_hits(
     batch: _Batch, rows: Sequence[Row], pattern: Pattern, deadline: ScanDeadline
 ) -> list[Hit]:
-    texts = [pattern.clean(row[-1]) for row in rows]
-    found = pattern.find_texts(texts, deadline.check)
-    matching = {rows[index][0]: (rows[index][1], texts[index]) for index in found}
+    found = pattern.find_texts([row[-1] for row in rows], deadline.check)
+    matching = {rows[index][0]: (rows[index][1], pattern.clean(rows[index][2])) for index in found}
     return [
         Hit(number, batch.collection, key, lang, *matching[number])
         for number, _, key, lang in batch.rows
