@@ -119,7 +119,10 @@ class Settings(BaseModel):
         "database.proposalRetention",
     )
     backup_interval: Duration = _owner_setting(
-        0, "Time between scheduled backups, such as `24h`. 0 makes none.", "database.backupInterval"
+        0,
+        "Time between scheduled backups, such as `24h`. 0 makes none. If unset, an admin can "
+        "choose it in the console.",
+        "database.backupInterval",
     )
     backup_keep: PositiveInt = _owner_setting(
         7,

@@ -42,8 +42,9 @@ class StoreOptions:
     backup_folder: Path | None = None
     """Where backups are kept. The default is `backups`, beside the database."""
     backup_interval: float | None = None
-    """The time between scheduled backups, or None for no schedule."""
-    backup_keep: int = 7
+    """The time between scheduled backups, or 0 for none. None leaves it to the stored schedule."""
+    backup_keep: int | None = None
+    """How many scheduled backups to keep. None leaves it to the stored schedule."""
     backup_before_migration: bool = True
     audit_is_allowed: bool = True
     """If false, the audit log discards every event."""

@@ -6,6 +6,7 @@
 
 A worker needs no retry loop. It raises, and is called again from the start. It reports to the
 `Supervisor` of the context in which it was started, so daemons that share a process stay apart.
+A worker that hangs raises nothing, so a step that could hang runs under a `Watchdog`.
 """
 
 import asyncio
@@ -30,19 +31,29 @@ RECOVERY_SECONDS = 3.0
 BACKOFF_RESET_SECONDS = 60.0
 """A failure after a run of this length counts as the first."""
 
+STUCK_SECONDS = 5
+"""How long a step that is normally quick may go without progress."""
+WATCHDOG_TICK_SECONDS = 1.0
+
 _current = ContextVar["Supervisor | None"]("supervisor", default=None)
 
 
 class Supervisor:
-    """Records which workers are failing. Each daemon or other server process has one."""
+    """Records which workers are failing or stuck. Each daemon or other server process has one."""
 
     def __init__(self) -> None:
         self._failing: set[_SupervisedWorker] = set()
+        self._stuck: set[Watchdog] = set()
 
     @property
     def failing(self) -> list[str]:
         """The names of the workers that have failed and not yet recovered."""
         return sorted({worker.name for worker in self._failing})
+
+    @property
+    def stuck(self) -> list[str]:
+        """The names of the workers whose current step makes no progress."""
+        return sorted({watchdog.name for watchdog in self._stuck})
 
     @contextmanager
     def as_current(self) -> Iterator[Self]:
@@ -77,6 +88,45 @@ async def supervised(name: str, work: Work) -> AsyncIterator[None]:
     finally:
         task.cancel()
         await asyncio.wait([task])
+
+
+class Watchdog:
+    """Reports a worker as stuck while a block makes no progress. It interrupts nothing.
+
+    Without a `progress` function, whose value must keep changing, only the block's end counts. It
+    counts ticks and not elapsed time, so a pause of the whole process blames no worker.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        seconds: float = STUCK_SECONDS,
+        progress: Callable[[], object] = lambda: None,
+    ) -> None:
+        self.name = name
+        self._seconds = seconds
+        self._progress = progress
+        self._last_progress: object = None
+        self._idle_ticks = 0
+        self._supervisor = current_supervisor()
+
+    def __enter__(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(WATCHDOG_TICK_SECONDS, self._tick)
+
+    def __exit__(self, *exception: object) -> None:
+        self._timer.cancel()
+        self._supervisor._stuck.discard(self)
+
+    def _tick(self) -> None:
+        stuck, progress = self._supervisor._stuck, self._progress()
+        self._idle_ticks = self._idle_ticks + 1 if progress == self._last_progress else 0
+        self._last_progress = progress
+        if self._idle_ticks < self._seconds:
+            stuck.discard(self)
+        elif self not in stuck:
+            stuck.add(self)
+            logger.warning("the worker %r has made no progress for %d s", self.name, self._seconds)
+        self.__enter__()
 
 
 class _SupervisedWorker:

@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from storage.concurrency import Signal, run_shielded, wait_at_most
-from storage.supervisor import supervised
+from storage.supervisor import Watchdog, supervised
 
 _LENGTH = struct.Struct("<Q")
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; import {} as worker; worker.main()"
@@ -52,12 +52,14 @@ class WorkerProcess:
 
     async def send(self, message: object) -> None:
         """Send a message that has no response."""
-        requests = (await self.start()).stdin
+        process = await self.start()
+        requests = process.stdin
         assert requests is not None
         with suppress(ConnectionError):  # The next request raises `WorkerDied`.
             if not requests.is_closing():
                 requests.write(_frame(message))
-                await requests.drain()
+                with self._watchdog(process):
+                    await requests.drain()
 
     async def request(self, message: object) -> Any:
         """Send a message and return its response. Raises `WorkerDied`.
@@ -69,8 +71,9 @@ class WorkerProcess:
             assert self._process is not None
             process, responses = self._process, self._process.stdout
             assert responses is not None
-            (length,) = _LENGTH.unpack(await responses.readexactly(_LENGTH.size))
-            return pickle.loads(await responses.readexactly(length))
+            with self._watchdog(process):
+                (length,) = _LENGTH.unpack(await responses.readexactly(_LENGTH.size))
+                return pickle.loads(await responses.readexactly(length))
         except asyncio.IncompleteReadError:
             self._process = None
             raise WorkerDied(await process.wait()) from None
@@ -95,6 +98,10 @@ class WorkerProcess:
             with suppress(ProcessLookupError):
                 process.kill()
             await process.communicate()
+
+    def _watchdog(self, process: Process) -> Watchdog:
+        """Watch a process that has work. However long that takes, it must keep using the CPU."""
+        return Watchdog(f"process {self._module}", progress=lambda: _cpu_ticks(process.pid))
 
 
 class WorkerPool:
@@ -192,6 +199,14 @@ def _read_messages() -> Iterator[Any]:
 def _frame(message: object) -> bytes:
     pickled = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
     return _LENGTH.pack(len(pickled)) + pickled
+
+
+def _cpu_ticks(pid: int) -> object:
+    """Return a process's user and system time, or where there is no /proc a new value each time."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[11:13]
+    except OSError:
+        return object()
 
 
 async def _spawn(module: str) -> Process:

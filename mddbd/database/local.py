@@ -4,6 +4,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 from config.settings import Settings
 from mddbd.database.audit import perform_audited
@@ -77,8 +78,8 @@ async def open_local_database(
         git_interval=settings.git_interval,
         git_timeout=settings.git_timeout,
         backup_folder=settings.backup_dir,
-        backup_interval=None if is_command else settings.backup_interval or None,
-        backup_keep=settings.backup_keep,
+        backup_interval=0 if is_command else _if_set(settings, "backup_interval"),
+        backup_keep=_if_set(settings, "backup_keep"),
         backup_before_migration=settings.backup_before_migration,
         audit_is_allowed=settings.audit_enabled is not False,
         audit_retention=settings.audit_retention_days * _DAY if expires_audit_events else None,
@@ -120,8 +121,12 @@ async def open_local_database(
                 yield LocalDatabase(context, supervisor, is_command)
 
 
+def _if_set(settings: Settings, name: str) -> Any:
+    return getattr(settings, name) if name in settings.model_fields_set else None
+
+
 def _schedule_backups(store: Store) -> AbstractAsyncContextManager[None]:
-    if not store.options.backup_interval:
+    if store.options.backup_interval == 0:
         return nullcontext()
     run = store.backup_schedule.run
     return supervised("backups", lambda: store.run_as_leader(schedule.LEADER_LOCK, run))

@@ -1,4 +1,4 @@
-"""Creating, listing, transferring, deleting and restoring backups."""
+"""Creating, listing, transferring, deleting, restoring and scheduling backups."""
 
 import os
 from pathlib import Path
@@ -7,8 +7,10 @@ from urllib.parse import quote, unquote_to_bytes
 
 from pydantic import Field, create_model
 
+from config.settings import variable_name
 from mddbd.operations.base import (
     Access,
+    EmptyRequest,
     FieldMark,
     OperationContext,
     Request,
@@ -17,6 +19,11 @@ from mddbd.operations.base import (
 )
 from mddbd.operations.fields import Limit, Offset
 from storage.backup.backups import Backup
+from storage.errors import Conflict, Invalid
+
+_MIN_INTERVAL_SECONDS = 60
+_MAX_INTERVAL_SECONDS = 366 * 24 * 60 * 60
+_MAX_KEPT = 10_000
 
 
 class CreateBackup(Request):
@@ -48,6 +55,32 @@ class RestoreBackup(_From):
     @property
     def source(self) -> str:
         return str(getattr(self, "from"))
+
+
+class SetBackupSchedule(Request):
+    interval_seconds: int | None = Field(
+        None,
+        ge=0,
+        le=_MAX_INTERVAL_SECONDS,
+        description="The time between backups: at least 60, or 0 for none.",
+    )
+    keep: int | None = Field(
+        None, ge=1, le=_MAX_KEPT, description="How many scheduled backups to keep."
+    )
+
+
+class BackupScheduleView(Result):
+    interval_seconds: float
+    keep: int
+    fixed_by: list[str]
+    """The variables of the settings that override the stored schedule."""
+    next_at: int | None
+    """When the next backup is due, if there is a schedule."""
+    last_good_at: int | None
+    """When the newest verified backup, scheduled or not, was started."""
+    overdue: bool
+    failing: bool
+    error: str | None
 
 
 class BackupView(Result):
@@ -141,6 +174,57 @@ async def restore_backup(request: RestoreBackup, context: OperationContext) -> R
     )
     await context.store.folders.wait_until_scanned()
     return RestoreResult(restored=request.source, kept=path_to_text(kept.path))
+
+
+@operation(Access.ADMIN, writes=False)
+async def get_backup_schedule(
+    request: EmptyRequest, context: OperationContext
+) -> BackupScheduleView:
+    """Get the backup schedule, with the time of the next backup and of the last good one."""
+    return await _describe_schedule(context)
+
+
+@operation(Access.ADMIN)
+async def set_backup_schedule(
+    request: SetBackupSchedule, context: OperationContext
+) -> BackupScheduleView:
+    """Change the backup schedule, unless the server's settings fix it. Omitted fields stay."""
+    if 0 < (request.interval_seconds or 0) < _MIN_INTERVAL_SECONDS:
+        raise Invalid(f"intervalSeconds must be at least {_MIN_INTERVAL_SECONDS}, or 0 for none")
+    store, fixed = context.store, _fixed_settings(context)
+    given = {"interval": request.interval_seconds, "keep": request.keep}
+    changes = {name: value for name, value in given.items() if value is not None}
+    for name in changes.keys() & fixed.keys():
+        if changes[name] != getattr(store.options, f"backup_{name}"):
+            raise Conflict(f"{fixed[name]} is set, and takes precedence: change or unset it there")
+    stored = await store.backups.history.load_schedule()
+    await store.backup_schedule.save(stored._replace(**changes))
+    return await _describe_schedule(context)
+
+
+def _fixed_settings(context: OperationContext) -> dict[str, str]:
+    """Map each field of the schedule that a setting overrides to that setting's variable."""
+    return {
+        name: variable_name(f"backup_{name}")
+        for name in ("interval", "keep")
+        if getattr(context.store.options, f"backup_{name}") is not None
+    }
+
+
+async def _describe_schedule(context: OperationContext) -> BackupScheduleView:
+    schedule = context.store.backup_schedule
+    (interval, keep), status = await schedule.load(), await schedule.status()
+    next_at = await schedule.next_time()
+    return BackupScheduleView(
+        interval_seconds=interval,
+        keep=keep,
+        fixed_by=list(_fixed_settings(context).values()),
+        next_at=None if next_at is None else int(next_at),
+        last_good_at=None if status.last_good_at is None else int(status.last_good_at),
+        overdue=status.is_overdue,
+        failing=status.is_failing,
+        error=(status.is_failing and path_to_text(schedule.last_error)) or None,
+    )
 
 
 def paginate_backups(backups: list[Backup], request: ListBackups) -> BackupList:

@@ -1,6 +1,7 @@
 """Server status: statistics, health, the owner's settings and MCP client configurations."""
 
 import heapq
+import shlex
 import time
 from typing import Any, Literal, Self
 
@@ -30,6 +31,7 @@ HealthProblem = Literal[
     "embedding_failing",
     "rerank_failing",
     "worker_failing",
+    "worker_stuck",
     "git_failing",
     "git_conflict",
     "backup_failing",
@@ -127,14 +129,20 @@ class HealthStatus(Result):
         )
 
 
+class HealthCauses(Result):
+    causes: dict[HealthProblem, str]
+    """Each current problem, with its error or the names of what has it. That may be empty."""
+
+
 class HealthDetails(Result):
     database_size: int
-    writes_are_failing: bool
+    write_failure: str | None
     index_is_ready: bool
     index_backlog: int
     embedding: VectorIndexStatus | None
     reranker: RerankerStatus | None
     failing_workers: list[str]
+    stuck_workers: list[str]
     backups: BackupStatus
     audit_events_dropped: int
 
@@ -154,6 +162,7 @@ class ClientConfig(Result):
 
 
 class ClientConfigList(Result):
+    auth: Auth
     configs: list[ClientConfig]
 
 
@@ -220,27 +229,7 @@ async def get_health(request: EmptyRequest, context: OperationContext) -> Health
     # Only at startup. After a restore every replica rebuilds, and must keep serving other requests.
     if context.store.cluster and not context.index.is_warm:
         raise Indexing("this replica is building its index, and will then take requests")
-    problems: list[HealthProblem] = []
-    if details.writes_are_failing:
-        problems.append("writes_failing")
-    # The index is also not ready during its startup check, but a search waits for that to end.
-    if not details.index_is_ready and (details.index_backlog or context.index.is_failing):
-        problems.append("indexing")
-    if details.embedding and details.embedding.error:
-        problems.append("embedding_failing")
-    if details.reranker and details.reranker.error:
-        problems.append("rerank_failing")
-    if details.failing_workers:
-        problems.append("worker_failing")
-    remotes = [folder.git.status for folder in context.store.folders if folder.git]
-    if any(remote.fetch_error or remote.push_error for remote in remotes):
-        problems.append("git_failing")
-    if any(remote.conflict_count for remote in remotes):
-        problems.append("git_conflict")
-    if details.backups.is_failing:
-        problems.append("backup_failing")
-    if details.backups.is_overdue:
-        problems.append("backup_overdue")
+    problems = list(_find_problems(details, context))
     backed_up_at, now = details.backups.last_good_at, context.store.options.clock()
     return HealthStatus(
         status="degraded" if problems else "healthy",
@@ -256,6 +245,12 @@ async def get_health_details(request: EmptyRequest, context: OperationContext) -
     return await _collect_health_details(context)
 
 
+@operation(Access.ADMIN, writes=False)
+async def get_health_causes(request: EmptyRequest, context: OperationContext) -> HealthCauses:
+    """Get the cause of each problem that the health check lists."""
+    return HealthCauses(causes=_find_problems(await _collect_health_details(context), context))
+
+
 @operation(Access.ANYONE, uses_store=False)
 async def allow_anonymous(request: EmptyRequest, context: OperationContext) -> Result:
     """Allow any caller. This replaces the access check of a route that the settings make public."""
@@ -269,7 +264,10 @@ async def get_client_configs(
     """Get the configuration that connects each common MCP client to a URL."""
     server = HttpServer(request.url, request.auth or client_configs.default_auth(context.settings))
     return ClientConfigList(
-        configs=[_build_client_config(name, client, server) for name, client in CLIENTS.items()]
+        auth=server.auth,
+        configs=[
+            _build_client_config(name, client, server, context) for name, client in CLIENTS.items()
+        ],
     )
 
 
@@ -317,20 +315,62 @@ async def _collect_health_details(context: OperationContext) -> HealthDetails:
     size, index = await context.store.size(), context.index.status
     return HealthDetails(
         database_size=size,
-        writes_are_failing=context.store.write_failure is not None,
+        write_failure=context.store.write_failure,
         index_is_ready=index.ready,
         index_backlog=index.backlog,
         embedding=vectors.status if (vectors := context.embeddings.index) else None,
         reranker=context.reranker.status if context.reranker else None,
         failing_workers=current_supervisor().failing,
+        stuck_workers=current_supervisor().stuck,
         backups=await context.store.backup_schedule.status(),
         audit_events_dropped=context.store.audit.dropped,
     )
 
 
-def _build_client_config(name: str, client: ClientApp, server: HttpServer) -> ClientConfig:
+def _find_problems(details: HealthDetails, context: OperationContext) -> dict[HealthProblem, str]:
+    """Map each problem to its cause, which may name a path and so is only for an admin."""
+    remotes = {
+        folder.collection: folder.git.status for folder in context.store.folders if folder.git
+    }
+    git_errors = [
+        f"{name}: {error}"
+        for name, remote in remotes.items()
+        if (error := remote.fetch_error or remote.push_error)
+    ]
+    conflicts = [name for name, remote in remotes.items() if remote.conflict_count]
+    # The index is also not ready during its startup check, but a search waits for that to end.
+    is_indexing = not details.index_is_ready and (details.index_backlog or context.index.is_failing)
+    backup_error = context.store.backup_schedule.last_error
+    causes: dict[HealthProblem, str | None] = {
+        "writes_failing": details.write_failure,
+        "indexing": f"{details.index_backlog:,} documents remain" if is_indexing else None,
+        "embedding_failing": details.embedding.error if details.embedding else None,
+        "rerank_failing": details.reranker.error if details.reranker else None,
+        "worker_failing": ", ".join(details.failing_workers) or None,
+        "worker_stuck": ", ".join(details.stuck_workers) or None,
+        "git_failing": "; ".join(git_errors) or None,
+        "git_conflict": ", ".join(conflicts) or None,
+        "backup_failing": backup_error if details.backups.is_failing else None,
+        "backup_overdue": "" if details.backups.is_overdue else None,
+    }
+    return {
+        problem: escape_undecodable(cause) for problem, cause in causes.items() if cause is not None
+    }
+
+
+def _connect_command(client_name: str, context: OperationContext) -> str:
+    """Return the command that connects a client to this database, from any folder of its host."""
+    words, settings = ["mddbd", "connect", client_name], context.settings
+    if not settings.database_url and context.caller.rights.may_read():
+        words += ["--db", escape_undecodable(str(settings.path.absolute()))]
+    return shlex.join(words)
+
+
+def _build_client_config(
+    name: str, client: ClientApp, server: HttpServer, context: OperationContext
+) -> ClientConfig:
     if reason := client_configs.explain_unsupported(client, server):
-        text = "" if client.is_hosted else f"mddbd connect {name}"
+        text = "" if client.is_hosted else _connect_command(name, context)
         return ClientConfig(client=name, title=client.title, instructions=reason, text=text)
     return ClientConfig(
         client=name,

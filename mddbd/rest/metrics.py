@@ -68,10 +68,12 @@ async def _collect_database_metrics(call: RouteCall[Any]) -> list[Metric]:
     """Collect what the database can report. Its failure must not lose the process's metrics."""
     metrics: list[Metric] = []
     failing_workers = set(current_supervisor().failing)
+    stuck_workers = set(current_supervisor().stuck)
     with suppress(Failure, TimeoutError):
         async with asyncio.timeout(HEALTH_TIMEOUT_SECONDS):
             health = await call.database.call(get_health_details, EmptyRequest(), ENDPOINT)
             failing_workers.update(health.failing_workers)
+            stuck_workers.update(health.stuck_workers)
             metrics += _health_gauges(health)
             metrics += _rerank_metrics(health.reranker) if health.reranker else []
             metrics += _webhook_gauges(
@@ -81,21 +83,22 @@ async def _collect_database_metrics(call: RouteCall[Any]) -> list[Metric]:
                 stats = await call.database.call(get_stats, GetStats(), ENDPOINT)
                 metrics += _collection_gauges(stats.collections)
     is_up = _gauge("database_up", "Whether the database can be read.", bool(metrics))
-    return [is_up, _worker_gauge(failing_workers), *metrics]
+    workers = _worker_gauge("failing", failing_workers), _worker_gauge("stuck", stuck_workers)
+    return [is_up, *workers, *metrics]
 
 
-def _worker_gauge(failing: Iterable[str]) -> Metric:
+def _worker_gauge(state: str, names: Iterable[str]) -> Metric:
     family = GaugeMetricFamily(
-        "mddb_worker_failing", "1 for each background worker that is failing.", labels=["worker"]
+        f"mddb_worker_{state}", f"1 for each background worker that is {state}.", labels=["worker"]
     )
-    for name in sorted(failing):
+    for name in sorted(names):
         family.add_metric([name], 1)
     return family
 
 
 def _health_gauges(health: HealthDetails) -> Iterator[Metric]:
     yield _gauge("database_size_bytes", "The database's size.", health.database_size)
-    yield _gauge("writes_failing", "Whether the last write failed.", health.writes_are_failing)
+    yield _gauge("writes_failing", "Whether the last write failed.", bool(health.write_failure))
     if (backed_up_at := health.backups.last_good_at) is not None:
         age = max(time.time() - backed_up_at, 0)
         yield _gauge("backup_age_seconds", "The age of the newest verified backup.", age)

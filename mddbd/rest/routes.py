@@ -280,11 +280,14 @@ ROUTES: tuple[Route[Any, Any], ...] = (
     ),
     Route("DELETE", "/v1/backups/{name}", backup.delete_backup),
     Route("POST", "/v1/restore", backup.restore_backup),
+    Route("GET", "/v1/backup-schedule", backup.get_backup_schedule),
+    Route("PUT", "/v1/backup-schedule", backup.set_backup_schedule),
     # The audit log
     Route("GET", "/v1/audit", audit.list_audit_events, read=mddb.read_audit_query),
     # Status and monitoring
     _HEALTH,
     replace(_HEALTH, path="/v1/health"),
+    Route("GET", "/v1/health/causes", status.get_health_causes),
     Route(
         "GET",
         "/v1/config",

@@ -18,11 +18,13 @@ from mddbd.outbound import DeliveryFailed, WebhookMessage, guarded_session, send
 from storage.documents import Put, WriteResult
 from storage.errors import Failure, Forbidden, Overloaded, Unreachable
 from storage.jobs import JobBatch, PendingJob
-from storage.supervisor import supervise, supervised
+from storage.supervisor import Watchdog, supervise, supervised
 from storage.tasks import Task
 from storage.write.invalidation import CacheName
 
 logger = logging.getLogger(__name__)
+
+_MAX_BATCH_SECONDS = 60
 
 CALLBACK_DELAYS = (0, 1, 5)
 """The seconds to wait before each attempt of a callback."""
@@ -68,7 +70,8 @@ class _JobRunner:
                 self._closing.add(pending.id)
                 group.create_task(supervise("job callback", partial(self._close, pending)))
         if first := next((pending for pending in pending_jobs if not pending.finished), None):
-            await self._advance(first)
+            with Watchdog("jobs", _MAX_BATCH_SECONDS):
+                await self._advance(first)
         return first is not None
 
     async def _advance(self, pending: PendingJob) -> None:

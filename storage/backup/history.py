@@ -1,7 +1,8 @@
 """The record of the backups that a database has made of itself, which all replicas share.
 
 Only this record, and never a file's name, marks a backup as scheduled and so as safe to delete. Its
-rows carry the database's identity, so that a copy does not claim the backups of its original.
+rows carry the database's identity, so that a copy does not claim the backups of its original. Two
+rows describe no file: the schedule's last failure, and the last change that an admin made to it.
 """
 
 from typing import Literal, NamedTuple
@@ -24,6 +25,13 @@ class RecordedBackup(NamedTuple):
     modified_at: int
 
 
+class Schedule(NamedTuple):
+    """How often backups are made, in seconds or 0 for never, and how many of them are kept."""
+
+    interval: float = 0
+    keep: int = 7
+
+
 class BackupHistory:
     """The table `backup_history`."""
 
@@ -33,7 +41,7 @@ class BackupHistory:
         self._clock = options.clock
 
     async def latest_times(self) -> dict[str, float]:
-        """Return the latest time by `BackupKind`, and as `failed` if the schedule is failing."""
+        """Return the latest time of each `BackupKind`, of `failed` and of `configured`."""
         sql = f"SELECT kind, max(at) FROM backup_history WHERE {_IS_OWN} GROUP BY kind"
         return dict(await self._database.fetch(sql))
 
@@ -61,6 +69,24 @@ class BackupHistory:
     async def add_failure(self) -> None:
         nothing, now = RecordedBackup("", 0, 0), self._clock()
         await self._writer.run(lambda transaction: _replace(transaction, nothing, "failed", now))
+
+    async def load_schedule(self) -> Schedule:
+        sql = f"SELECT name FROM backup_history WHERE kind = 'configured' AND {_IS_OWN}"
+        for (name,) in await self._database.fetch(sql):
+            interval, keep = name.split("/")
+            return Schedule(float(interval), int(keep))
+        return Schedule()
+
+    async def save_schedule(self, schedule: Schedule) -> None:
+        """Store a schedule as a name with a slash, which no backup has. Forget any failure."""
+        row, now = RecordedBackup(f"{schedule.interval}/{schedule.keep}", 0, 0), self._clock()
+
+        async def save(transaction: Transaction) -> None:
+            sql = "DELETE FROM backup_history WHERE kind IN ('configured', 'failed')"
+            await transaction.execute(sql)
+            await _replace(transaction, row, "configured", now)
+
+        await self._writer.run(save)
 
     async def remove(self, name: str) -> None:
         await self._writer.run(lambda transaction: _delete(transaction, name))

@@ -21,6 +21,7 @@ from storage.folders.state import Folder, FolderState
 from storage.folders.sync import SyncPass
 from storage.folders.write_back import WriteBackHook
 from storage.options import StoreOptions
+from storage.supervisor import STUCK_SECONDS, Watchdog
 from storage.write.writer import Writer
 
 logger = logging.getLogger(__name__)
@@ -29,6 +30,9 @@ _GRACE_SECONDS = 0.3
 """Documents are deleted only once no further file has disappeared for this long."""
 _RETRY_SECONDS = 0.5
 _RULE_POLL_SECONDS = 0.5
+_STUCK_SCAN_FACTOR = 10
+"""A listing is stuck once it has taken this many times as long as the last full one."""
+_FIRST_SCAN_SECONDS = 300
 """How often to check the ignore rules that lie outside the folder or in `.git`."""
 _POLL_PAUSE_FACTOR = 10
 """The pause between scans, as a multiple of a scan's duration, when there are no events."""
@@ -93,11 +97,18 @@ class Watcher:
             remaining = deadline - time.monotonic()
             has_event = await self._events.wait(min(remaining, _RULE_POLL_SECONDS))
             sources = self._rule_sources | self._commits.sources
-            if await asyncio.to_thread(gitignore.have_changed, sources):
+            with self._watchdog():
+                have_rules_changed = await asyncio.to_thread(gitignore.have_changed, sources)
+            if have_rules_changed:
                 self._events.request_scan()
                 return
             if has_event or remaining <= _RULE_POLL_SECONDS:
                 return
+
+    def _watchdog(self) -> Watchdog:
+        """Watch a read of the folder, which never returns if its network mount hangs."""
+        expected = self._scan_seconds * _STUCK_SCAN_FACTOR or _FIRST_SCAN_SECONDS
+        return Watchdog("folder watcher", max(STUCK_SECONDS, expected))
 
     def _seconds_to_next_scan(self) -> float:
         if self._events.is_listening and self._folder.state is FolderState.WATCHING:
@@ -118,7 +129,8 @@ class Watcher:
         ):
             # Links are always checked, since an event names only the link's target.
             paths = {*changed_paths, *folder.linked_files, *self._unsettled, *self._removed}
-            listing = await asyncio.to_thread(folder.tree.list, paths, self._stop)
+            with self._watchdog():
+                listing = await asyncio.to_thread(folder.tree.list, paths, self._stop)
             self._rule_sources = listing.rule_sources | self._rule_sources
             if await asyncio.to_thread(folder.is_present):
                 await self._sync(listing, paths)
@@ -132,8 +144,9 @@ class Watcher:
     async def _scan(self) -> None:
         folder = self._folder
         started = time.monotonic()
-        identity = await asyncio.to_thread(folder.tree.identity)
-        listing = await asyncio.to_thread(folder.tree.list, None, self._stop)
+        with self._watchdog():
+            identity = await asyncio.to_thread(folder.tree.identity)
+            listing = await asyncio.to_thread(folder.tree.list, None, self._stop)
         self._rule_sources = listing.rule_sources
         self._scanned_at = time.monotonic()
         self._scan_seconds = self._scanned_at - started

@@ -19,6 +19,7 @@ from storage.concurrency import Coalescer, Signal
 from storage.db.engine import Cluster, Engine, Reader, Transaction
 from storage.errors import Failure, Unreachable
 from storage.options import StoreOptions
+from storage.supervisor import Watchdog
 
 Callback = Callable[[], Awaitable[object]]
 
@@ -49,13 +50,14 @@ class TransactionHooks:
         """Wrap a transaction, and then run its commit hooks or its rollback hooks."""
         async with self._lock:
             callbacks = self._rollback_hooks
-            try:
-                yield
-                callbacks = self._commit_hooks
-            finally:
-                self._commit_hooks, self._rollback_hooks = [], []
-                for callback in callbacks:
-                    await callback()
+            with Watchdog("writer"):  # Every other write waits for this one.
+                try:
+                    yield
+                    callbacks = self._commit_hooks
+                finally:
+                    self._commit_hooks, self._rollback_hooks = [], []
+                    for callback in callbacks:
+                        await callback()
 
 
 class CacheName(StrEnum):

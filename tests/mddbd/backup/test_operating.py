@@ -73,6 +73,7 @@ async def test_health_and_metrics_follow_a_schedule_that_fails_and_recovers(star
     client = await start(backup_interval=0.2, backup_keep=1)
     health = await eventually(lambda: client.ok("health"), lambda found: "problems" in found)
     assert (health["problems"], health.get("lastBackupAgeSeconds")) == (["backup_failing"], None)
+    assert "backups" in (await client.ok("health/causes"))["causes"]["backup_failing"]
     assert b"mddb_backup_failing 1" in (await client.send("GET", f"{client.rest_url}/metrics")).body
     blocker.unlink()
     health = await eventually(lambda: client.ok("health"), lambda found: "problems" not in found)
@@ -81,6 +82,27 @@ async def test_health_and_metrics_follow_a_schedule_that_fails_and_recovers(star
         b"\nmddb_backup_age_seconds "
         in (await client.send("GET", f"{client.rest_url}/metrics")).body
     )
+
+
+async def test_an_admin_sets_a_schedule_which_lasts_unless_a_setting_overrides_it(start):
+    async def put(**fields):
+        return await client.rest("backup-schedule", fields, method="PUT")
+
+    client = await start()
+    assert "nextAt" not in await client.ok("backup-schedule")
+    assert (await put(intervalSeconds=59)).status == 400
+    assert (await put(intervalSeconds=3600, keep=2)).json["fixedBy"] == []
+    done = await eventually(lambda: client.ok("backup-schedule"), lambda now: "lastGoodAt" in now)
+    assert (await client.ok("backup-schedule"))["nextAt"] - done["lastGoodAt"] in range(3599, 3660)
+    await client.stop()
+    client = await start(backup_interval=0)
+    assert (await put(intervalSeconds=60)).status == 409
+    overridden = (await put(keep=3)).json
+    assert (overridden["intervalSeconds"], overridden["fixedBy"]) == (0, ["MDDB_BACKUP_INTERVAL"])
+    await client.stop()
+    client = await start()
+    stored = await client.ok("backup-schedule")
+    assert (stored["intervalSeconds"], stored["keep"], len(await names(client))) == (3600, 3, 1)
 
 
 async def test_a_restart_makes_no_backup_before_it_is_due(start):

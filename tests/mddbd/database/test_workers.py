@@ -1,5 +1,10 @@
 """An unexpected exception in any background worker is logged, reported and recovered from."""
 
+import asyncio
+import os
+import signal
+import sys
+
 import pytest
 
 from mddbd.http.auth import OpenRequests
@@ -10,6 +15,8 @@ from storage.fulltext.indexer.disk import DiskIndex
 from storage.jobs import Jobs
 from storage.semantic.tables import VectorTables
 from storage.webhooks import Webhooks
+from storage.worker_process import WorkerProcess
+from storage.write import commit
 from tests.support.accounts import AUTH
 from tests.support.embedding_provider import FakeProvider
 from tests.support.events import DOCUMENT_EVENTS, WebhookReceiver, wait_for_webhook
@@ -108,3 +115,43 @@ async def test_a_guest_reports_its_own_workers_and_the_owner_does_not(start, mon
     health = await wait_for_health(guest, lambda health: health["status"] == "degraded")
     assert health["problems"] == ["worker_failing"]
     assert (await owner.ok("health"))["status"] == "healthy"
+
+
+async def test_a_hung_write_is_reported_until_it_ends(start, monkeypatch):
+    client, released, apply = await start(), asyncio.Event(), commit.apply
+
+    async def hang(*arguments):
+        await released.wait()
+        return await apply(*arguments)
+
+    await wait_for_health(client, lambda health: health["status"] == "healthy")
+    monkeypatch.setattr(supervisor, "WATCHDOG_TICK_SECONDS", 0.01)
+    monkeypatch.setattr(commit, "apply", hang)
+    writing = asyncio.create_task(client.add())
+    try:
+        await eventually(
+            lambda: client.ok("health/causes"),
+            lambda found: found["causes"] == {"worker_stuck": "writer"},
+        )
+        await wait_for_health(client, lambda health: health.get("problems") == ["worker_stuck"])
+    finally:
+        released.set()
+    await writing
+    await wait_for_health(client, lambda health: health["status"] == "healthy")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+async def test_a_worker_process_that_stops_running_is_stuck(monkeypatch):
+    monkeypatch.setattr(supervisor, "WATCHDOG_TICK_SECONDS", 0.01)
+    worker = WorkerProcess("storage.write.parsing")
+    with supervisor.Supervisor().as_current() as observed:
+
+        async def list_stuck():
+            return observed.stuck
+
+        os.kill((await worker.start()).pid, signal.SIGSTOP)
+        request = asyncio.create_task(worker.request("work"))
+        assert await eventually(list_stuck, bool) == ["process storage.write.parsing"]
+        request.cancel()
+        await asyncio.wait([request])
+        assert observed.stuck == []
