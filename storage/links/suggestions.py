@@ -4,16 +4,15 @@ import asyncio
 import heapq
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from rapidfuzz import fuzz, process
 
-from storage.db.engine import Reader, Row, in_chunks, placeholders
+from storage.db.engine import Reader, Row, placeholders
 from storage.documents import Document
 from storage.links import paths
-from storage.read.documents import DocumentReader, Selection
+from storage.read.documents import DocumentReader, DocumentSort, Selection
 
 _ALIAS_FIELDS = ("aliases", "alias")
 _NAME_FIELDS = ("title", "Title", "TITLE", *_ALIAS_FIELDS)
@@ -39,7 +38,15 @@ class _Name(NamedTuple):
 async def suggest(
     database: Reader, documents: DocumentReader, selection: Selection, typed: str, limit: int
 ) -> list[Suggestion]:
-    """Return the best matches of a partly typed name. It reads every selected name, and no text."""
+    """Return the best matches of a partly typed name, or for none the recently changed documents.
+
+    It reads every selected name, and no text.
+    """
+    if not typed.strip():
+        recent = await documents.list_documents(
+            selection, DocumentSort.UPDATED_AT, ascending=False, limit=limit, offset=0
+        )
+        return list(map(Suggestion, recent))
     condition, parameters = await documents.where(selection, reads_meta=True)
     headings = await database.fetch(
         f"""SELECT d.number, d.key, d.link_name, r.heading FROM documents d
@@ -56,29 +63,6 @@ async def suggest(
     return [
         Suggestion(document, name.text if (name := best[document.number]).is_alias else None)
         for document in await documents.by_number(best, with_body=False)
-    ]
-
-
-async def shortest_wikilinks(
-    database: Reader, documents: DocumentReader, targets: Sequence[Document]
-) -> list[str]:
-    """Return each document's file name if no other key of its collection has it, or its path."""
-    condition, parameters = documents.where_clause(Selection())
-    namesakes: Counter[tuple[str, str]] = Counter()
-    for names in in_chunks(list({paths.file_name(target.key) for target in targets})):
-        rows = await database.fetch(
-            f"""SELECT DISTINCT d.collection, d.link_name, d.key FROM documents d
-            WHERE {condition} AND d.link_name IN ({placeholders(names)})""",
-            (*parameters, *names),
-        )
-        namesakes.update((collection, name) for collection, name, _ in rows)
-    return [
-        paths.without_extension(
-            target.key
-            if namesakes[target.collection, paths.file_name(target.key)] > 1
-            else target.key.rpartition("/")[2]
-        )
-        for target in targets
     ]
 
 

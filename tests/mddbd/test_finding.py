@@ -28,17 +28,17 @@ async def test_documents_are_suggested_by_name_title_alias_or_path(client):
     await client.ok("delete", **NOTES, key="Plan gone.md")
     await client.add("Plan.md", collection="other")
 
-    async def suggested(typed, field="wikilink"):
+    async def suggested(typed, field="key"):
         found = await get(client, "suggest", q=typed, **NOTES)
-        return [document.get(field) for document in found["documents"]]
+        return [document[field].removesuffix(".md") for document in found["documents"]]
 
-    assert await suggested("PLAN") == ["a/Plan", "b/Plan", "Planets", "Floor plans", "Airplane"]
+    assert await suggested("PLAN") == ["a/Plan", "b/Plan", "Planets", "Floor plans", "a/Airplane"]
     assert await suggested("b/plan.md") == await suggested("plan b") == ["b/Plan"]
     assert await suggested("menu café") == await suggested("cafe") == ["x"]
     assert await suggested("road", "alias") == await suggested("raodmap", "alias") == ["Roadmap"]
     assert await suggested("%") == await suggested("/") == []
     [latest] = (await get(client, "suggest", limit=1))["documents"]
-    assert (latest["collection"], latest["wikilink"]) == ("other", "Plan")
+    assert (latest["collection"], latest["key"]) == ("other", "Plan.md")
 
 
 async def test_facets_are_the_fields_that_group_many_documents_under_labels(client):
@@ -81,7 +81,7 @@ async def test_a_collection_is_listed_while_a_document_can_be_restored(client):
 
 async def test_an_upload_that_expects_no_revision_replaces_nothing(client):
     async def upload(name, content, **fields):
-        body, headers = form({name: content}, **NOTES, key=name, **fields)
+        body, headers = form({name: content}, **NOTES, **fields)
         return await client.rest("upload", body, headers=headers)
 
     await client.add("links.md", "![](a.png) [Paper](a.pdf)")
@@ -94,4 +94,6 @@ async def test_an_upload_that_expects_no_revision_replaces_nothing(client):
         revision = refused.json.get("currentRevision", "")
         assert (await upload(name, new, expectedRevision=revision)).status == 200
         assert (await client.rest("attachment", params=NOTES | {"key": name})).body == new
-    assert "only spaces" in (await upload(" ", b"text")).json["error"]
+    kept = (await upload("b.pdf", pdfs[0], convert="false")).json
+    assert (kept["attachment"]["key"], kept.get("document")) == ("b.pdf", None)
+    assert "only spaces" in (await upload("a.md", b"text", key=" ")).json["error"]

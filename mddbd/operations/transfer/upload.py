@@ -71,6 +71,7 @@ class _UploadOptions(Request):
     meta: MetaField = Field({}, description="Meta: names, each with its values.")
     ttl: Ttl = None
     expected_revision: ExpectedRevision = None
+    convert: bool = Field(True, description="false: store a PDF only as an attachment.")
 
 
 class UploadFile(_UploadOptions):
@@ -213,7 +214,9 @@ async def _store_files(
         if max_size and len(file.content) > max_size
     }
     accepted = {index: file for index, file in enumerate(files) if index not in outcomes}
-    documents = {index: file for index, file in accepted.items() if not _is_attachment_only(file)}
+    documents = {
+        index: file for index, file in accepted.items() if not _is_attachment_only(file, request)
+    }
     stored = await _store_documents(list(documents.values()), request, context)
     outcomes.update(zip(documents, stored, strict=True))
     outcomes |= await _store_attachments(accepted, outcomes, request, context)
@@ -307,14 +310,15 @@ def _extension(file: FilePart) -> str:
     return PureWindowsPath(file.filename.strip()).suffix.lstrip(".").lower()
 
 
-def _is_attachment_only(file: FilePart) -> bool:
-    return _extension(file) in MEDIA_TYPES and not find_format(_extension(file))
+def _is_attachment_only(file: FilePart, request: _UploadOptions) -> bool:
+    extension = _extension(file)
+    return extension in MEDIA_TYPES and not (request.convert and find_format(extension))
 
 
 def _attachment_key(file: FilePart, request: _UploadOptions) -> str:
     """Return the given key, or else the file's name, with its folders if it is a relative path."""
     path = PureWindowsPath(file.filename.strip())
-    if request.key and (_is_attachment_only(file) or media_type_of(request.key)):
+    if request.key and (_is_attachment_only(file, request) or media_type_of(request.key)):
         return request.key
     return path.name if path.anchor or ".." in path.parts else path.as_posix()
 
