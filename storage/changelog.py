@@ -107,6 +107,14 @@ class ChangeLog:
             f"{condition} ORDER BY position {order} LIMIT ?", *parameters, limit
         )
 
+    async def list_document_changes(self, number: int, before: int, limit: int) -> list[Change]:
+        """List one document's changes before a position, newest first, under any of its keys."""
+        # A document's number is the position at which it was first added.
+        return await self._fetch_changes(
+            "position >= ? AND position < ? AND document = ? ORDER BY position DESC LIMIT ?",
+            *(number, before, number, limit),
+        )
+
     async def list_change_sets(
         self,
         selection: Selection,
@@ -206,6 +214,17 @@ class ChangeLog:
             (ref.collection, ref.key),
         )
         return str(rows[0][0]) if rows else None
+
+    async def last_moved_from(self, ref: DocumentRef) -> DocumentRef | None:
+        """Return where the document that last left the ref is now, even if it is deleted."""
+        rows = await self._database.fetch(
+            """SELECT d.collection, d.key, d.lang
+            FROM changes c JOIN documents d ON d.number = c.document
+            WHERE c.collection = ? AND c.old_key = ? AND d.is_ignored = 0
+            ORDER BY coalesce(c.old_lang, c.lang) = ? DESC, c.position DESC LIMIT 1""",
+            (ref.collection, ref.key, ref.lang or ""),
+        )
+        return DocumentRef(*rows[0]) if rows else None
 
     async def wait_past(self, position: int) -> None:
         while self.head <= position:

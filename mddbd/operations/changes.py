@@ -3,27 +3,32 @@
 Event streams, webhooks and MCP subscriptions all follow the log through this module.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
 from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
-from mddbd.operations.fields import MAX_INTEGER, AnyCollection, KeyPrefix, Limit
+from mddbd.operations.fields import MAX_INTEGER, AnyCollection, ContentBudget, KeyPrefix, Limit
 from mddbd.operations.hints import hint_if_unknown
 from mddbd.operations.log_range import AuthorName, ChangeSetId, LogPoint, find_position, narrow
+from mddbd.operations.response_budget import reserve
 from storage.changelog import ChangeLog, ChangeSetEntry
-from storage.documents import Change, ChangeKind, DocumentRef, check_name
+from storage.documents import Change, ChangeKind, DocumentRef, Meta, check_name, has_expired
 from storage.errors import Conflict
 from storage.git import attributions
 from storage.git.history import GitCommit
+from storage.read import effects
 from storage.read.documents import Selection
 
 _KINDS_WITH_REVISION = (ChangeKind.ADDED, ChangeKind.UPDATED, ChangeKind.MOVED)
 
 EVENT_PAGE_SIZE = 200
 _REF_PAGE_SIZE = 500
+_MAX_AUTHORS = 1000
+_PAGE_DIFF_BYTES = 512 * 1024
+"""A page ends after the diff that takes it past this size. No diff is cut."""
 
 DocumentEventName = Literal[
     "doc.added", "doc.updated", "doc.deleted", "attachments.moved", "proposal.created"
@@ -57,7 +62,10 @@ class ListChanges(Request):
     author: AuthorName = None
     change_set: ChangeSetId = Field(None, description="List the changes of this change set.")
     group: bool = Field(False, description="List each change set as one entry.")
+    diff: bool = Field(False, description="Show the effect of each entry that is one change.")
+    authors: bool = Field(False, description="Also list the authors that `author` could select.")
     limit: Limit = 50
+    content_budget: ContentBudget = None
 
 
 class CommitView(Result):
@@ -112,6 +120,28 @@ class ChangeView(Result):
         )
 
 
+class EffectView(Result):
+    """What one change did to its document, and where that document is now."""
+
+    diff: str | None
+    """The unified diff of the text. Omitted if a revision that it needs has been erased."""
+    old_revision: int | None
+    old_meta: Meta | None
+    meta: Meta | None
+    """With `old_meta`, the explicit fields that changed. Front matter is part of `diff`."""
+    old_expires_at: int | None
+    expires_at: int | None
+    """With `old_expires_at`, the expiry if it changed. An omitted one of the two means never."""
+    old_lang: str | None
+    current_key: str | None
+    """The document's key now. Omitted if it has no history any more."""
+    current_lang: str | None
+    deleted: bool | None
+    """True if the document is deleted now."""
+    undoable: bool
+    """Whether an undo has the revisions that it needs. It may still meet a conflict."""
+
+
 class ListedChange(ChangeView):
     """A change or, in a grouped listing, a change set, which has the fields of its first change."""
 
@@ -123,6 +153,7 @@ class ListedChange(ChangeView):
     reviewer: str | None = None
     """Who accepted it, if `author` proposed it."""
     commit: CommitView | None = None
+    effect: EffectView | None = None
 
     @classmethod
     def from_change_set(cls, entry: ChangeSetEntry) -> Self:
@@ -143,6 +174,7 @@ class ChangeList(Result):
     """The position of the latest change in the whole log."""
     next_after: int | None = None
     next_before: int | None = None
+    authors: list[str] | None = None
     warnings: list[str] | None
     hint: str | None
 
@@ -231,6 +263,7 @@ async def list_changes(request: ListChanges, context: OperationContext) -> Chang
         entries = await log.list_change_sets(
             selection, span, author=author, newest_first=is_newest_first, limit=limit
         )
+        changes = [entry.first for entry in entries]
         listed = list(map(ListedChange.from_change_set, entries))
     else:
         changes = await log.list_changes(
@@ -238,16 +271,10 @@ async def list_changes(request: ListChanges, context: OperationContext) -> Chang
         )
         listed = list(map(ListedChange.from_change, changes))
     page = listed[: request.limit]
-    reviews = await context.store.proposals.reviews(change.position for change in page)
-    for entry in page:
-        if review := reviews.get(entry.position):
-            entry.proposal, entry.reviewer = review.proposal, review.reviewer
-    commits = await attributions.load(context.store.reader, (view.position for view in page))
-    for view in page:
-        commit = commits.get(view.position)
-        # Files that were synced together may be from many commits, and then have no subject.
-        if commit and (view.transport != "git" or view.summary in (None, commit.subject)):
-            view.commit = CommitView.from_commit(commit)
+    if request.diff:
+        page = await with_effects(page, changes, request.content_budget, context)
+    await add_attributions(page, context)
+    authors = await log.distinct("author", selection, span) if request.authors else None
     next_position = page[-1].position if len(listed) > len(page) else None
     is_unknown = not page and request.collection is not None
     return ChangeList(
@@ -255,6 +282,7 @@ async def list_changes(request: ListChanges, context: OperationContext) -> Chang
         head=head,
         next_before=next_position if is_newest_first else None,
         next_after=None if is_newest_first else next_position,
+        authors=authors and authors[:_MAX_AUTHORS],
         warnings=_gap_warnings(request.after, await log.first_position(), head),
         hint=await hint_if_unknown(request.collection, context) if is_unknown else None,
     )
@@ -312,6 +340,64 @@ async def next_events(log: ChangeLog, after: int) -> tuple[list[DocumentEvent], 
     return [
         DocumentEvent.from_change(change, event=EVENT_NAMES[change.kind]) for change in changes
     ], position
+
+
+async def add_attributions(page: Sequence[ListedChange], context: OperationContext) -> None:
+    """Add the proposal and the git commit of each entry that has one."""
+    reviews = await context.store.proposals.reviews(change.position for change in page)
+    for entry in page:
+        if review := reviews.get(entry.position):
+            entry.proposal, entry.reviewer = review.proposal, review.reviewer
+    commits = await attributions.load(context.store.reader, (view.position for view in page))
+    for view in page:
+        commit = commits.get(view.position)
+        # Files that were synced together may be from many commits, and then have no subject.
+        if commit and (view.transport != "git" or view.summary in (None, commit.subject)):
+            view.commit = CommitView.from_commit(commit)
+
+
+async def with_effects(
+    page: list[ListedChange],
+    changes: Sequence[Change],
+    budget: int | None,
+    context: OperationContext,
+) -> list[ListedChange]:
+    """Add the effect of each entry that is one change. The page ends early at the byte limit."""
+    store, readable = context.store, context.settings.max_page_bytes
+    remaining = min(budget or _PAGE_DIFF_BYTES, readable)
+    singles = [index for index, view in enumerate(page) if (view.count or 1) == 1]
+    found = await effects.load_effects(store.reader, store.histories, [changes[n] for n in singles])
+    await reserve(min(sum(effect.size for effect in found), remaining))
+    for index, effect in zip(singles, found, strict=True):
+        readable -= effect.size
+        if index and (readable < 0 or remaining <= 0):
+            return page[:index]
+        compared = effect.revisions and await effects.compare(store.histories, *effect.revisions)
+        page[index].effect = _to_effect_view(effect, compared, page[index], store.options.clock())
+        remaining -= len(compared.diff) if compared else 0
+    return page
+
+
+def _to_effect_view(
+    effect: effects.Effect, compared: effects.Comparison | None, change: ChangeView, now: float
+) -> EffectView:
+    diff, old_meta, meta = compared or (None, None, None)
+    old_expires_at, expires_at = effect.expiries if len({*effect.expiries}) > 1 else (None, None)
+    current = effect.current
+    is_deleted = current and (current.deleted_at or has_expired(current.expires_at, now))
+    return EffectView(
+        diff=diff,
+        old_revision=(effect.revisions and effect.revisions[0]) or None,
+        old_meta=old_meta or None,
+        meta=meta or None,
+        old_expires_at=old_expires_at,
+        expires_at=expires_at,
+        old_lang=None if effect.old_lang == change.lang else effect.old_lang,
+        current_key=current.key if current else None,
+        current_lang=current.lang if current else None,
+        deleted=bool(is_deleted) or None,
+        undoable=effect.is_undoable,
+    )
 
 
 async def _find_span(

@@ -29,6 +29,9 @@ class UndoChanges(Request):
     )
     author: AuthorName = None
     change_set: ChangeSetId = Field(None, description="Undo only this change set or revision.")
+    change: ChangeSetId = Field(
+        None, description="Undo only the change at this position, not the rest of its change set."
+    )
     dry_run: bool = Field(False, description="Only show what would change.")
 
 
@@ -74,7 +77,7 @@ async def undo_changes(request: UndoChanges, context: OperationContext) -> UndoR
     span = await _find_span(request, store)
     selection = Selection(context.readable(request.collection))
     collections = await store.log.distinct("collection", selection, span, author)
-    is_specific = bool(author or request.change_set)
+    is_specific = bool(author or request.change_set or request.change)
 
     async def compose() -> ChangeSet:
         changes = SelectedChanges(span, author, keeps_file_changes=not is_specific)
@@ -123,19 +126,21 @@ async def undo_changes(request: UndoChanges, context: OperationContext) -> UndoR
 
 async def _find_span(request: UndoChanges, store: Store) -> range:
     """Return the positions to undo. Raises unless the log still has them all."""
-    if not request.since and request.change_set is None:
+    if request.change and (request.change_set or request.since):
+        raise Invalid("change selects one change: leave out since and changeSet")
+    if not (request.since or request.change_set or request.change):
         raise Invalid("missing field since: give a revision number or a time, or else changeSet")
     log, is_kept = store.log, True
     span = range(log.head + 1)
     if request.since:
         since, is_kept = await find_position("since", request.since, store)
         span = range(since + 1, span.stop)
-    if request.change_set is not None:
-        if request.change_set > log.head:
-            raise NotFound(
-                f"change set {request.change_set} not found: the latest change is {log.head}"
-            )
-        whole, _ = await log.change_set_at(request.change_set)
+    if position := request.change_set or request.change:
+        if position > log.head:
+            raise NotFound(f"change set {position} not found: the latest change is {log.head}")
+        whole, _ = await log.change_set_at(position)
+        if request.change and not await _is_move(position, store):
+            whole = range(position, position + 1)
         span, is_kept = narrow(span, whole), whole.start >= await log.first_position()
     if not is_kept:
         raise Conflict(
@@ -146,9 +151,18 @@ async def _find_span(request: UndoChanges, store: Store) -> range:
     return span
 
 
+async def _is_move(position: int, store: Store) -> bool:
+    """Whether a change is a move, which cannot be undone without the links that it rewrote."""
+    span = range(position, position + 1)
+    found = await store.log.list_changes(Selection(None), span, newest_first=False, limit=1)
+    return any(change.old_key is not None for change in found)
+
+
 def _summarize(request: UndoChanges, span: range) -> str:
     by = f" by {quote(request.author)}" if request.author else ""
-    if request.change_set:
+    if request.change and len(span) == 1:
+        return f"undo change {span.start}{by}"
+    if request.change_set or request.change:
         return f"undo change set {span.start}{by}"
     return f"undo the changes{by} after {span.start - 1}"
 

@@ -119,6 +119,7 @@ ROUTES: tuple[Route[Any, Any], ...] = (
     Route("GET", "/v1/links", links.get_links),
     Route("POST", "/v1/revisions", history.list_revisions),
     Route("POST", "/v1/revisions/restore", history.restore_revision),
+    Route("GET", "/v1/history", history.list_history),
     Route("GET", "/v1/changes", changes.list_changes),
     Route("POST", "/v1/undo", undo.undo_changes),
     Route("POST", "/v1/set-ttl", write.set_ttl),

@@ -17,6 +17,8 @@ from storage.read.documents import Selection
 from storage.write.change_sets import check_size
 
 _PAGE_SIZE = 2000
+NAMED_KEYS = 3
+"""The most keys that a warning names."""
 
 
 class Version(NamedTuple):
@@ -65,6 +67,10 @@ class SelectedChanges:
         """`keeps_file_changes` leaves out what a watcher read, such as a folder's first scan."""
         self.count = 0
         self.kept_file_changes = 0
+        self.kept_file_keys: list[str] = []
+        """The keys of the latest few of those changes."""
+        self.kept_file_author = ""
+        """The author of the latest of those changes."""
         self.documents: dict[int, DocumentHistory] = {}
         self.folder_moves: list[LoggedFolderMove] = []
         self.kept: set[int] = set()
@@ -89,13 +95,18 @@ class SelectedChanges:
             check_size(len(self.documents), 0, options)
             start = rows[-1][0] + 1 if rows else head + 1
 
+    def _keep_file_change(self, key: str, author: str) -> None:
+        self.kept_file_changes += 1
+        self.kept_file_author = author
+        self.kept_file_keys = list(dict.fromkeys([key, *self.kept_file_keys]))[:NAMED_KEYS]
+
     def _add(self, row: Row) -> None:
         position, kind, number, collection, key, old_key, author, transport = row[:8]
         file_format, *prior = row[8:]
         is_selected = position in self._span and self._author in (None, author)
         if is_selected and self._keeps_file_changes and transport in FILE_TRANSPORTS:
             is_selected = False
-            self.kept_file_changes += 1
+            self._keep_file_change(key, author)
         if kind == ChangeKind.RELABELED:
             return
         if kind == ChangeKind.ATTACHMENTS_MOVED:

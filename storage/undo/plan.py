@@ -20,9 +20,10 @@ from storage.documents import (
 from storage.errors import Conflict
 from storage.links.targets import LinkTarget, select_meta
 from storage.markdown.diffs import count_changed_lines
+from storage.read.attachments import has_any, load_stored
 from storage.read.records import DocumentRecord, RefResolver
 from storage.store import Store
-from storage.undo.history import DocumentHistory, SelectedChanges
+from storage.undo.history import NAMED_KEYS, DocumentHistory, SelectedChanges
 from storage.undo.revert import Irreversible, State, revert
 from storage.write import attachments
 from storage.write.attachments import FolderMove, Rename
@@ -92,9 +93,14 @@ class UndoPlanner:
         self._now = store.options.clock()
         self._reversals: dict[int, _Reversal] = {}
         self._problems: list[str] = []
+        self._left_alone: list[str] = []
         self._warnings: list[str] = []
         if kept := changes.kept_file_changes:
-            self._warnings.append(f"the changes that came from files were kept ({kept:,})")
+            self._warnings.append(
+                f"the changes that came from files were kept ({kept:,}), the latest in "
+                f"{_name_some(changes.kept_file_keys)}: to undo them too, give their change set, "
+                f"or the author {changes.kept_file_author!r}"
+            )
 
     async def plan(self) -> PlannedUndo:
         """Return the writes, or raise `Conflict` with the documents that stand in the way."""
@@ -111,6 +117,12 @@ class UndoPlanner:
             _describe, reversals, lambda reversal: reversal.size > INLINE_BYTES
         )
         outcomes.sort()
+        if keys := self._left_alone:
+            self._warnings.append(
+                f"the documents of ignored files and of symbolic links were left alone "
+                f"({len(keys):,}): {_name_some(keys)}"
+            )
+        await self._warn_of_attachments(reversals)
         return PlannedUndo(await _to_writes(reversals), folder_moves, outcomes, self._warnings)
 
     async def _revert_documents(self) -> None:
@@ -145,6 +157,7 @@ class UndoPlanner:
         linked = self._store.folders.linked_files(history.collection)
         # An ignore rule is no write to undo, and a linked file changes with its target.
         if record and (record.is_ignored or record.is_deleted_by_rule or record.key in linked):
+            self._left_alone.append(key)
             return
         current = None
         if record and record.deleted_at is None:
@@ -215,6 +228,23 @@ class UndoPlanner:
                 reversed_moves.append(FolderMove(collection, new_prefix, old_prefix, renames))
         return reversed_moves if trace_attachments(reversed_moves) else []
 
+    async def _warn_of_attachments(self, reversals: Iterable[_Reversal]) -> None:
+        """Name the stored attachments of the documents that go, as when an upload is undone."""
+        store, deleted = self._store, defaultdict(list)
+        for reversal in reversals:
+            if reversal.record and reversal.target is None:
+                deleted[reversal.record.collection].append(reversal.record.number)
+        for collection, numbers in deleted.items():
+            if collection in store.folders or not await has_any(store.reader, collection):
+                continue
+            linked = await store.link_reader(collection).attachments_of(numbers)
+            if keys := sorted(await load_stored(store.reader, collection, linked)):
+                self._warnings.append(
+                    f"the attachments that the deleted documents link to stay stored as they are "
+                    f"({len(keys):,}), since attachments have no history: {_name_some(keys)}. One "
+                    "that nothing links to is not served"
+                )
+
     async def _update_kept_links(self, folder_moves: Sequence[FolderMove]) -> None:
         """Have the links that kept changes added follow what the undo moves back."""
         if not (kept := self._changes.kept):
@@ -252,6 +282,10 @@ class UndoPlanner:
         if text is not KEEP:
             reversal.target = reversal.target._replace(text=text)
             self._reversals[record.number] = reversal
+
+
+def _name_some(keys: Sequence[str]) -> str:
+    return ", ".join(map(repr, keys[:NAMED_KEYS])) + ", …" * (len(keys) > NAMED_KEYS)
 
 
 def _link_target(record: DocumentRecord) -> LinkTarget:

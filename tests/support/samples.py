@@ -115,6 +115,7 @@ VALUES_BY_OPERATION = {
     "import_documents": {"documents": [{"key": "bees.md", "content_md": "", "added_at": 5}]},
     "import_url": {"url": website.serve_page()},
     "ingest_documents": {"documents": [{"url": "https://example.org/bees.html"}, {}]},
+    "list_changes": {"diff": True, "authors": True},
     "list_items": {"kind": "tags"},
     "list_revisions": {"diff": True},
     "load_mcp_session": {"after": 0},

@@ -1,12 +1,13 @@
-"""A document's revision history: listing revisions and restoring one."""
+"""A document's history: listing its revisions or all its changes, and restoring a revision."""
 
+from contextlib import suppress
 from itertools import accumulate
 from typing import Annotated
 
 from pydantic import Field
 
 from mddbd.operations.base import Access, FieldMark, OperationContext, Result, operation
-from mddbd.operations.changes import CommitView
+from mddbd.operations.changes import CommitView, ListedChange, add_attributions, with_effects
 from mddbd.operations.documents.edit import unified_diff
 from mddbd.operations.documents.write import (
     WrittenDocument,
@@ -25,8 +26,8 @@ from mddbd.operations.fields import (
 )
 from mddbd.operations.hints import get_history
 from mddbd.operations.response_budget import reserve
-from storage.documents import Document, Meta, Put
-from storage.errors import Invalid
+from storage.documents import Change, ChangeKind, Document, DocumentRef, Meta, Put
+from storage.errors import Invalid, NotFound
 from storage.git import attributions
 from storage.read import history
 
@@ -38,6 +39,14 @@ class ListRevisions(DocumentRequest):
     offset: Offset = 0
     diff: bool = Field(False, description="Show what each revision changed.")
     include_content: bool = Field(False, description="Return each revision's whole text and meta.")
+    content_budget: ContentBudget = None
+
+
+class ListHistory(DocumentRequest):
+    before: Annotated[int | None, FieldMark.BLANK_IS_ABSENT] = Field(
+        None, ge=1, le=MAX_INTEGER, description="Only changes before this position."
+    )
+    limit: Limit = 50
     content_budget: ContentBudget = None
 
 
@@ -80,6 +89,49 @@ class RevisionList(Result):
     next_offset: int | None
 
 
+class DocumentHistory(Result):
+    collection: str
+    key: str
+    """The current key, which is not the requested one if the document has been moved."""
+    lang: str
+    deleted: bool
+    revision: int
+    """The latest revision."""
+    total_revisions: int
+    changes: list[ListedChange]
+    next_before: int | None
+
+
+@operation(Access.READ)
+async def list_history(request: ListHistory, context: OperationContext) -> DocumentHistory:
+    """List a document's changes and their effects, newest first, through moves and deletes."""
+    store, limit = context.store, request.limit + 1
+    latest, is_deleted, total = await _follow_moves(request.ref, context)
+    before = request.before or store.log.head + 1
+    # Revisions outlive the log, and only the log has moves, TTLs and deletes.
+    revisions = await store.histories.list_revisions(latest._replace(revision=before - 1), limit, 0)
+    logged = await store.log.list_document_changes(latest.number, before, limit)
+    by_position = {change.position: change for change in (*map(_to_change, revisions), *logged)}
+    changes = [by_position[position] for position in sorted(by_position, reverse=True)]
+    page = list(map(ListedChange.from_change, changes[: request.limit]))
+    page = await with_effects(page, changes, request.content_budget, context)
+    await add_attributions(page, context)
+    for view in page:
+        if view.change_set:
+            whole, view.summary = await store.log.change_set_at(view.position)
+            view.count = len(whole)
+    return DocumentHistory(
+        collection=latest.collection,
+        key=latest.key,
+        lang=latest.lang,
+        deleted=is_deleted,
+        revision=latest.revision,
+        total_revisions=total,
+        changes=page,
+        next_before=page[-1].position if len(changes) > len(page) else None,
+    )
+
+
 @operation(Access.READ)
 async def list_revisions(request: ListRevisions, context: OperationContext) -> RevisionList:
     """List a document's revisions, newest first, even if it is deleted."""
@@ -120,6 +172,25 @@ async def restore_revision(request: RestoreRevision, context: OperationContext) 
         expected = 0  # Undoing a delete must not replace what has been added meanwhile.
     put = Put(past.ref, past.body or b"", past.meta, None, expected, verbatim=True)
     return to_written_document(await write_one(put, context))
+
+
+async def _follow_moves(ref: DocumentRef, context: OperationContext) -> history.History:
+    """Return the history at a key or, if there is none, that of the document that left the key."""
+    with suppress(NotFound):
+        return await context.store.histories.get(ref)
+    if moved := await context.store.log.last_moved_from(ref):
+        ref = moved
+    return await get_history(ref, context)
+
+
+def _to_change(revision: history.Revision) -> Change:
+    """Return what a revision tells of the change that made it."""
+    document, author = revision
+    kind = ChangeKind.ADDED if document.revision == document.number else ChangeKind.UPDATED
+    collection, key, lang = document.collection, document.key, document.lang
+    return Change(
+        document.revision, document.updated_at, kind, document.number, collection, key, lang, author
+    )
 
 
 async def _find_revision(request: RestoreRevision, context: OperationContext) -> Document:

@@ -60,6 +60,8 @@ class StoredUpload(NamedTuple):
     attachment: AttachmentView
     was_replaced: bool
     is_linked: bool
+    has_lost_content: bool
+    """Whether it replaced other content, of which there is no history."""
 
 
 @operation(Access.READ)
@@ -170,6 +172,7 @@ async def store_uploads(
                 AttachmentView.from_attachment(collection, stored),
                 was_replaced=outcome is not Outcome.ADDED,
                 is_linked=file.key in linked,
+                has_lost_content=outcome is Outcome.UPDATED,
             )
     return results
 

@@ -43,6 +43,7 @@ from storage.convert.formats import (
 from storage.documents import DOCUMENT_EXTENSIONS, ChangeKind, DocumentRef, Put, WriteResult
 from storage.errors import Conflict, Failure, Invalid, Overloaded, TooLarge
 
+_LOST_CONTENT = "it replaced an attachment, whose earlier content no undo can bring back"
 _QUOTED_LENGTH = 200
 
 _Warnings = tuple[str, ...]
@@ -284,6 +285,8 @@ async def _store_attachments(
                 outcomes[index] = conversion or stored
         elif isinstance(conversion, _Stored):
             conversion.file.attachment = stored.attachment
+            if stored.has_lost_content:
+                _add_warning(conversion.file, _LOST_CONTENT)
         else:
             file = UploadedFile(
                 key=stored.attachment.key,
@@ -296,6 +299,8 @@ async def _store_attachments(
             )
             if conversion:
                 _add_warning(file, f"it was stored only as an attachment: {conversion}")
+            if stored.has_lost_content:
+                _add_warning(file, _LOST_CONTENT)
             if not stored.is_linked and context.caller.rights.may_read(request.collection):
                 _add_warning(file, f"{file.key!r} is not served until a document links to it")
             outcomes[index] = _Stored(file, not stored.was_replaced)

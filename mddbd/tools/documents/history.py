@@ -93,11 +93,20 @@ def _format_commit(commit: changes.CommitView | None) -> Json | None:
     return commit.model_dump() | {"message": shorten(commit.message.partition("\n")[0])}
 
 
+def _format_effect(effect: changes.EffectView | None, budget: int) -> Json | None:
+    if not effect:
+        return None
+    hint = "the diff is cut: use list_revisions with limit 1"
+    return fit_diff(effect.model_dump(exclude_none=True), hint, budget)
+
+
 def _present_changes(request: changes.ListChanges, result: changes.ChangeList, budget: int) -> Json:
     summary = result.model_dump(exclude={"changes"}, exclude_none=True)
     items = [
         without_none(
-            dict(view) | {"at": format_time(view.at), "commit": _format_commit(view.commit)}
+            dict(view)
+            | {"at": format_time(view.at), "commit": _format_commit(view.commit)}
+            | {"effect": _format_effect(view.effect, min(SHORT_DIFF_BYTES, budget // 2))}
         )
         for view in result.changes
     ]

@@ -206,7 +206,9 @@ async def test_what_came_from_files_is_undone_only_on_request(notes_of):
     saved = TEXT.replace("Second", "2nd")
     write(notes.root, {"a.md": saved.replace("First", "1st")})
     await eventually(notes.texts, lambda texts: "2nd" in texts["a.md"])
-    assert "came from files were kept (2)" in (await notes.undo(since="1h")).warnings[0]
+    [warning] = (await notes.undo(since="1h")).warnings
+    assert "came from files were kept (2), the latest in 'a.md'" in warning
+    assert "the author 'mddbd'" in warning
     assert (notes.root / "a.md").read_text() == saved
     await notes.undo(since=1, author="mddbd")
     assert (notes.root / "a.md").read_text() == TEXT

@@ -100,7 +100,7 @@ async def test_nothing_returns_the_text_until_the_rule_is_removed(client, root, 
 
     write(root, {".gitignore": ""})
     await wait_for_history(client, 2 if was_deleted else 3, deleted=was_deleted)
-    assert {"get_document", "list_revisions"} <= await operations_that_leak(client)
+    assert {"get_document", "list_revisions", "list_history"} <= await operations_that_leak(client)
 
 
 async def test_an_ignored_file_can_be_purged_without_write_back(client, root):
