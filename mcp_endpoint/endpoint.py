@@ -9,6 +9,7 @@ import logging
 import secrets
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, Self, get_args
 
@@ -59,7 +60,8 @@ _INPUT_CAPABILITIES = frozenset(get_args(Capability))
 class Served:
     """A record of one finished request, for metrics and logs.
 
-    Only `client` holds client-controlled text, so the other strings are safe as metric labels.
+    Only `client` and `refused_version` hold client-controlled text, so the other strings are safe
+    as metric labels.
     """
 
     revision: str
@@ -71,6 +73,8 @@ class Served:
     client: ClientInfo | None = None
     outcome: Literal["ok", "tool_error", "error", "cancelled"] = "cancelled"
     seconds: float = 0.0
+    refused_version: str | None = None
+    """The protocol version for which the request was refused. It then has no `revision`."""
 
 
 Observer = Callable[[Served], None]
@@ -149,6 +153,8 @@ class Endpoint:
             # Some handshake clients hide the error body, so this log line is the only clue.
             if not self.revisions.handshake:
                 logger.warning("Refused %s. %s", quote(request.method), error.message)
+            client, version = _declared_client(request), error.requested
+            self._observer(Served("", None, None, None, client, "error", refused_version=version))
             raise
 
     async def answer(self, call: ValidatedRequest, channel: TransportChannel) -> EncodedResponse:
@@ -230,6 +236,15 @@ def _may_request_input(call: Invocation) -> bool:
 def _is_being_cancelled() -> bool:
     task = asyncio.current_task()
     return task is not None and task.cancelling() > 0
+
+
+def _declared_client(request: Request) -> ClientInfo | None:
+    """Return the client that a request names in either era's way, if it names one validly."""
+    with suppress(ProtocolError):
+        meta = jsonrpc.optional_object(request.params, "_meta")
+        in_meta = jsonrpc.parse_client_info(meta, jsonrpc.CLIENT_INFO)
+        return in_meta or jsonrpc.parse_client_info(request.params, "clientInfo")
+    return None
 
 
 def _create_context(request: Request, revision: Revision, channel: TransportChannel) -> Context:

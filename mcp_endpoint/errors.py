@@ -103,6 +103,7 @@ class UnsupportedVersion(ProtocolError):
         # The version may come from a header, with invalid UTF-8 that JSON cannot encode.
         requested = requested[:_MAX_QUOTE_LENGTH].encode(errors="replace").decode()
         super().__init__(message, {"supported": supported, "requested": requested})
+        self.requested = requested
 
 
 class UnknownSession(InvalidRequest):

@@ -134,6 +134,8 @@ class ClientActivity:
     first_seen: float
     last_seen: float
     requests: int = 0
+    is_refused: bool = False
+    """Whether its latest request was refused for its protocol version."""
 
 
 class RecentClients:
@@ -142,7 +144,7 @@ class RecentClients:
     def __init__(self) -> None:
         self._activity: OrderedDict[McpClient, ClientActivity] = OrderedDict()
 
-    def record(self, client: McpClient) -> None:
+    def record(self, client: McpClient, *, is_refused: bool = False) -> None:
         now = time.time()
         activity = self._activity.get(client)
         if activity is None:  # A known client skips sanitizing.
@@ -151,7 +153,7 @@ class RecentClients:
             if len(self._activity) > MAX_CLIENTS:
                 self._activity.popitem(last=False)
         self._activity.move_to_end(client)
-        activity.last_seen = now
+        activity.last_seen, activity.is_refused = now, is_refused
         activity.requests += 1
 
     def latest_first(self) -> list[tuple[McpClient, ClientActivity]]:
@@ -215,15 +217,16 @@ class Monitor:
         caller = served.principal.name if isinstance(served.principal, Principal) else ""
         self.clients.record(
             McpClient(
-                served.revision,
+                served.refused_version or served.revision,
                 client.name,
                 client.version,
                 trace.user_agent,
                 trace.address,
                 caller,
-            )
+            ),
+            is_refused=served.refused_version is not None,
         )
-        if self._metrics_enabled:
+        if self._metrics_enabled and served.refused_version is None:
             self.metrics.count_call(served)
 
 

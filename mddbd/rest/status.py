@@ -124,6 +124,7 @@ class McpClientView(Result):
     first_seen: int
     last_seen: int
     requests: int
+    refused: bool = Field(description="Whether this server refuses the client's revision.")
 
 
 class McpClientList(Result):
@@ -247,6 +248,7 @@ def list_mcp_clients(call: RouteCall[Any]) -> McpClientList:
                 first_seen=int(visits.first_seen),
                 last_seen=int(visits.last_seen),
                 requests=visits.requests,
+                refused=visits.is_refused,
             )
             for client, visits in call.http.app[MONITOR].clients.latest_first()
         ]

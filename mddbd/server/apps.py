@@ -81,6 +81,11 @@ async def open_rest_app(
     add_console(app, console)
     if console:
         app.router.add_post(TOKEN_PATH, OriginTokens(database).issue)
+    if console and settings.auth_enabled:
+        # Imported late: it loads PyJWT, and most servers have no users.
+        from mddbd.console.downloads import add_download_routes
+
+        public |= add_download_routes(app, database, settings)
     if console and settings.oidc_issuer:
         # Imported late: it loads PyJWT, and most servers have no identity provider.
         from mddbd.oidc.console import add_console_routes

@@ -88,6 +88,15 @@ async def test_an_operator_sees_who_still_uses_the_handshake(start):
     assert (old["address"], old["principal"]) == ("127.0.0.1", "admin")
 
 
+async def test_a_client_that_the_pin_refuses_is_listed(start):
+    client = await start(mcp_protocol_version=wire.STATELESS)
+    await client.send("POST", f"{client.mcp_url}/mcp", wire.initialize("2025-06-18"))
+    await call(client, "tools/list")
+    served, refused = (await client.ok("mcp/clients"))["clients"]
+    assert (refused["name"], refused["revision"]) == ("tester", "2025-06-18")
+    assert (served["refused"], refused["refused"]) == (False, True)
+
+
 def test_only_the_latest_clients_are_kept():
     clients, regular = RecentClients(), McpClient(wire.HANDSHAKE, "x" * 99, "", "\udcff", "", "")
     for number in range(2 * MAX_CLIENTS):
