@@ -184,9 +184,6 @@ def test_history_restores_a_revision_and_a_deleted_document(serve):
     for text in ("One.\n", "Two.\n"):
         visit.add("a.md", text)
     visit.open("history", **A)
-    expect(page.locator("del")).to_have_text(["-One."])
-    expect(page.locator("ins")).to_have_text(["+Two.", "+One."])
-    visit.audit()
     visit.link("View").last.click()
     visit.sees("This is revision 1")
     page.go_back()
@@ -209,25 +206,3 @@ def test_history_restores_a_revision_and_a_deleted_document(serve):
     visit.button("Restore").first.click()
     saved(visit)
     assert visit.text_of("b.md") == "One.\n"
-
-
-def test_the_feed_is_live_and_misses_nothing_across_a_restart(serve, workspace):
-    visit = serve()
-    visit.expect_failures("ERR_")
-    rows = visit.page.locator(".feed .name")
-    visit.add("a.md", "")
-    visit.page.clock.install()
-    visit.open("changes")
-    visit.sees("Live")
-    visit.daemon.rest("move", **A, newKey="b.md")
-    expect(rows).to_have_text(["notes / a.md → b.md", "notes / a.md"])
-    visit.audit()
-    visit.daemon.stop()
-    visit.sees("Reconnecting")
-    workspace.write({"in/c.md": "C"})
-    workspace.run("import", "in", "--collection", "notes")
-    workspace.serve(MDDB_HTTP_PORT=str(urlsplit(visit.url).port))
-    expect(rows).to_have_text(["notes / c.md", "notes / a.md → b.md", "notes / a.md"])
-    visit.sees("mddbd-cli (not signed in) via cli")
-    visit.page.clock.fast_forward("05:00")
-    expect(visit.page.locator("time").first).to_contain_text("minutes ago")

@@ -116,7 +116,10 @@ async def list_history(request: ListHistory, context: OperationContext) -> Docum
     page = list(map(ListedChange.from_change, changes[: request.limit]))
     page = await with_effects(page, changes, request.content_budget, context)
     await add_attributions(page, context)
+    kept = {revision.document.revision for revision in revisions}
     for view in page:
+        if view.revision not in kept:
+            view.revision = None
         if view.change_set:
             whole, view.summary = await store.log.change_set_at(view.position)
             view.count = len(whole)

@@ -58,6 +58,7 @@ async def test_an_erased_revision_has_no_diff_and_no_undo(notes_of):
         await notes("list_history", key="a.md"),
     ):
         assert [(c.effect.diff, c.effect.undoable) for c in listing.changes] == [(None, False)] * 2
+    assert [change.revision for change in listing.changes] == [2, None]
 
 
 async def test_one_change_of_a_change_set_is_undone_but_a_move_takes_its_links(notes_of):

@@ -45,8 +45,29 @@ function inWords(date) {
   return unit && length ? RELATIVE.format(Math.trunc(ahead / length), unit) : "just now";
 }
 
+/** The programs that are part of mddbd, by author or else by transport. */
+const OWN_AUTHORS = new Map([
+  ["mddbd-console", "Web console"],
+  ["mddbd-cli", "Command line"],
+  ["watch", "Files on disk"],
+  ["expiry", "Expiry"],
+  ["language", "Language detection"],
+]);
+const TRANSPORTS = new Map([
+  ["mcp", "MCP"],
+  ["rest", "REST"],
+  ["cli", "the command line"],
+]);
+
 /** @type {(change: {author: string, selfReported?: boolean, transport: string, reviewer?: string, commit?: {hash: string}}) => string} */
-export const authorOf = ({ author, selfReported, transport, reviewer, commit }) =>
-  `${author}${selfReported ? " (not signed in)" : ""} via ${transport}` +
-  (reviewer ? `, accepted by ${reviewer}` : "") +
-  (commit ? `, commit ${commit.hash.slice(0, 7)}` : "");
+export function authorOf({ author, selfReported, transport, reviewer, commit }) {
+  const isOwn = selfReported ? author.startsWith("mddbd-") : author === "mddbd";
+  const own = isOwn && OWN_AUTHORS.get(selfReported ? author : transport);
+  const name = author === "anonymous" ? "An unnamed client" : author;
+  return (
+    (own ? `${own} (${author})` : `${name} via ${TRANSPORTS.get(transport) ?? transport}`) +
+    (selfReported && !own ? ", not signed in" : "") +
+    (reviewer ? `, accepted by ${reviewer}` : "") +
+    (commit ? `, commit ${commit.hash.slice(0, 7)}` : "")
+  );
+}

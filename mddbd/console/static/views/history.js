@@ -1,85 +1,122 @@
-// The history page: a document's revisions as diffs, any of which can be restored.
+// The history page: every change of one document, each with a way back.
 
-import { post } from "../lib/api.js";
+import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { authorOf, time } from "../lib/format.js";
-import { addressIn, go, hrefOf } from "../lib/routes.js";
+import { authorOf, count, time } from "../lib/format.js";
+import { addressIn, href, hrefOf, reload } from "../lib/routes.js";
 import { session } from "../lib/session.js";
-import { diffView } from "../parts/diff.js";
+import { documentName, effectView, isRemoval, kindBadge, titleOf } from "../parts/change.js";
+import { escapeInvisible } from "../parts/diff.js";
+import { restoreButton, sentence, undoButton } from "../parts/undo.js";
 import {
   badge,
   breadcrumbs,
-  button,
   heading,
   linkButton,
   notice,
   paged,
+  quiet,
   toast,
 } from "../parts/widgets.js";
 
-const PAGE = 10;
+const PAGE = 20;
 
 /** @type {View} */
 export async function historyView(params, signal) {
-  const address = addressIn(params);
+  const asked = addressIn(params);
+  const first = await get("history", { ...asked, limit: PAGE }, signal);
+  const { collection, key, lang, deleted, revision: latest } = first;
+  const address = { collection, key, lang };
   const mayChange = await session.mayChange(address);
   const wanted = Number(params.get("revision"));
-  let [offset, latest, isDeleted] = [0, 0, false];
 
-  /** @param {number} revision */
-  async function restore(revision) {
-    await post("revisions/restore", {
-      ...address,
-      revision,
-      expectedRevision: isDeleted ? 0 : latest,
-    });
-    toast(`Restored revision ${revision}`);
-    go(hrefOf("document", address));
+  /** @param {Json} result */
+  function onUndone({ warnings = [] }) {
+    toast("Undone. The undo is now the latest change.");
+    for (const warning of warnings) toast(sentence(warning), "warning");
+    reload();
   }
 
-  /** @param {Json} entry */
-  function item(entry) {
-    const { revision } = entry;
-    const isCurrent = revision === latest && !isDeleted;
-    const title = [h("h2", {}, `Revision ${revision}`), isCurrent && badge("Current", "good")];
-    const origin = h("span", { class: "quiet" }, authorOf(entry), ", ", time(entry.timestamp));
+  /** @param {Json} change */
+  function item(change) {
+    const { position, oldKey, changeSet, effect } = change;
+    // A removal makes no revision, so its way back is the last one before it.
+    const revision = isRemoval(change) ? effect.oldRevision : change.revision;
+    const isCurrent = change.revision === latest && !deleted;
+    const outcome = h("div", { class: "stack", role: "status" });
+    const size = oldKey ? (change.count ?? 1) : 1;
     const actions = [
-      linkButton(
-        "View",
-        hrefOf("document", address, { revision: !isCurrent && revision }),
-        "small",
-      ),
-      mayChange && !isCurrent && button("Restore", () => restore(revision), "small"),
+      revision &&
+        linkButton(
+          "View",
+          hrefOf("document", address, { revision: !isCurrent && revision }),
+          "small",
+        ),
+      mayChange &&
+        revision &&
+        (deleted || revision !== latest) &&
+        restoreButton(address, revision, deleted ? 0 : latest),
+      mayChange &&
+        effect.undoable &&
+        undoButton({ collection, change: position }, size, outcome, onUndone),
     ];
-    const top = h(
-      "div",
-      { class: "heading" },
-      h("div", { class: "row" }, title, origin),
-      h("div", { class: "row" }, actions),
-    );
+    const summary = change.summary ? titleOf(change) : "Change set";
+    const whole =
+      change.count > 1
+        ? [
+            "Part of ",
+            h(
+              "a",
+              { href: href("changes", { changeSet }) },
+              `${summary} (${count(change.count, "change")})`,
+            ),
+          ]
+        : change.summary && summary;
     return h(
       "li",
-      { class: `card stack ${revision === wanted ? "aimed" : ""}` },
-      top,
-      diffView(entry.diff),
+      { class: `card change ${position === wanted ? "aimed" : ""}` },
+      h(
+        "div",
+        { class: "top" },
+        kindBadge(change),
+        h("span", { class: "name" }, authorOf(change), " ", isCurrent && badge("Current", "good")),
+        h(
+          "span",
+          { class: "quiet when", title: `Position ${position} in the change log` },
+          time(change.at),
+        ),
+        h("div", { class: "row" }, actions),
+      ),
+      outcome,
+      whole && quiet(whole),
+      oldKey && h("p", {}, documentName({ key: change.key, oldKey })),
+      effectView(change),
     );
   }
 
+  /** @type {number | undefined} */
+  let before;
   const list = await paged(h("ol", { class: "stack plain" }), async () => {
-    const page = await post("revisions", { ...address, diff: true, limit: PAGE, offset }, signal);
-    if (!offset) [latest, isDeleted] = [page.revisions[0].revision, page.deleted];
-    offset = page.nextOffset;
-    return { items: page.revisions.map(item), hasMore: Boolean(offset) };
+    const page = before ? await get("history", { ...address, before, limit: PAGE }, signal) : first;
+    before = page.nextBefore;
+    return { items: page.changes.map(item), hasMore: Boolean(before) };
   });
   const node = h(
     "div",
     { class: "page stack" },
     breadcrumbs(address),
-    heading("History", !isDeleted && linkButton("Read", hrefOf("document", address))),
-    isDeleted &&
-      notice("warning", "This document is deleted. Restoring a revision brings it back."),
+    heading("History", !deleted && linkButton("Read", hrefOf("document", address))),
+    quiet(
+      `${count(first.totalRevisions, "version")}.`,
+      mayChange &&
+        " Undo reverses one change and keeps the later ones. Restore brings back a whole version.",
+    ),
+    key.normalize() !== asked.key.normalize() &&
+      notice("info", `${escapeInvisible(asked.key)} was moved to ${escapeInvisible(key)}.`),
+    deleted &&
+      notice("warning", "This document is deleted.", mayChange && " Restore brings it back."),
     list,
   );
   const onShown = () => list.querySelector(".aimed")?.scrollIntoView({ block: "nearest" });
-  return { title: `History of ${address.key}`, node, onShown };
+  return { title: `History of ${key}`, node, onShown };
 }

@@ -5,9 +5,9 @@ import { fill, h } from "../lib/dom.js";
 import { authorOf, count, time } from "../lib/format.js";
 import { hrefOf, reload } from "../lib/routes.js";
 import { session } from "../lib/session.js";
-import { diffView, escapeInvisible } from "../parts/diff.js";
+import { documentName, kindBadge } from "../parts/change.js";
+import { diffView, metaDiffView } from "../parts/diff.js";
 import {
-  badge,
   button,
   field,
   heading,
@@ -19,8 +19,6 @@ import {
 } from "../parts/widgets.js";
 
 const PAGE = 10;
-/** @type {Record<string, string>} */
-const COLOURS = { added: "good", deleted: "bad", moved: "warning" };
 
 /** @type {View} */
 export async function reviewView(params, signal) {
@@ -88,21 +86,15 @@ function documentPart(item, box) {
   const { collection, key, oldKey, lang, kind, conflict, meta, oldMeta, ttl, diff } = item;
   if (box) box.setAttribute("aria-label", `Include ${key}`);
   const live = hrefOf("document", { collection, key: oldKey ?? key, lang });
-  const name = h(
-    "span",
-    { class: "name" },
-    h("span", { class: "quiet" }, `${collection} / `),
-    oldKey && `${escapeInvisible(oldKey)} → `,
-    kind === "added" ? escapeInvisible(key) : h("a", { href: live }, escapeInvisible(key)),
-    h("span", { class: "quiet" }, ` (${lang})`),
-  );
+  const name = documentName(item, kind !== "added" && live);
+  name.append(h("span", { class: "quiet" }, ` (${lang})`));
   const expiry = ttl ? `It expires ${count(ttl, "second")} after acceptance.` : "It never expires.";
   return h(
     "div",
     { class: "stack" },
-    h("div", { class: "row" }, box, badge(kind, COLOURS[kind]), name),
+    h("div", { class: "row" }, box, kindBadge(item), name),
     conflict && notice("warning", `Conflict: ${conflict}`),
-    meta && diffView(`@@ meta @@\n-${JSON.stringify(oldMeta)}\n+${JSON.stringify(meta)}`),
+    meta && metaDiffView(oldMeta, meta),
     ttl !== undefined && notice("info", expiry),
     diffView(diff, Infinity),
   );
