@@ -35,6 +35,8 @@ class Run:
     """None if no change has followed the run."""
     kept_change: str = ""
     """Describes the change that followed the run."""
+    last_kept_change: str = ""
+    """Describes the last change before the next run, if several followed this one."""
 
 
 @dataclass(slots=True)
@@ -134,6 +136,8 @@ class SelectedChanges:
                 history.runs.append(Run(version))
         elif self.count:
             self.kept.add(number)
+            description = f"{kind} by {author!r} in change {position}"
             if open_run:
-                open_run.after = version
-                open_run.kept_change = f"{kind} by {author!r} in change {position}"
+                open_run.after, open_run.kept_change = version, description
+            elif history:
+                history.runs[-1].last_kept_change = description

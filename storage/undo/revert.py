@@ -60,7 +60,8 @@ def _merge(run: Run, before: State | None, after: State | None, now: State | Non
     """Apply the difference from `after` to `before` to a state that has changed since."""
 
     def conflict(part: str) -> Irreversible:
-        return Irreversible(f"was later {run.kept_change}, and {part}")
+        last = run.last_kept_change and f", last {run.last_kept_change}"
+        return Irreversible(f"was later {run.kept_change}{last}, and {part}")
 
     def pick(base: _Value, ours: _Value, theirs: _Value, part: str) -> _Value:
         if ours != base and theirs not in (base, ours):

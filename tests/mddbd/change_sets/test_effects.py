@@ -1,6 +1,6 @@
 import pytest
 
-from storage.errors import Invalid
+from storage.errors import Conflict, Invalid
 from tests.support.storage import DAY
 
 
@@ -72,6 +72,16 @@ async def test_one_change_of_a_change_set_is_undone_but_a_move_takes_its_links(n
     assert await notes.texts() == texts
     with pytest.raises(Invalid, match="leave out since"):
         await notes.undo(change=1, since=1)
+
+
+async def test_a_conflict_names_the_first_and_the_last_later_change(notes_of):
+    notes = await notes_of({"a.md": "a\n\nz\n"})
+    for text in ("b\n\nz\n", "b\n\ny\n", "c\n\ny\n"):
+        await notes.put("a.md", text)
+    with pytest.raises(
+        Conflict, match=r"in change 3, last updated by .* in change 4, and .* line 1"
+    ):
+        await notes.undo(change=2)
 
 
 async def test_an_upload_and_its_undo_say_what_happens_to_attachments(notes_of):

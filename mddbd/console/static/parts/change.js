@@ -1,7 +1,7 @@
 // Display of one change: its kind, its document and its effect.
 
 import { h } from "../lib/dom.js";
-import { hrefOf } from "../lib/routes.js";
+import { href, hrefOf } from "../lib/routes.js";
 import { diffView, escapeInvisible, metaDiffView } from "./diff.js";
 import { badge, quiet } from "./widgets.js";
 
@@ -89,6 +89,20 @@ export function effectView(change) {
 /** Returns a change set's summary as a title. @param {{summary: string}} change */
 export const titleOf = ({ summary }) =>
   escapeInvisible(summary[0].toUpperCase() + summary.slice(1));
+
+/** Returns the title, in which an undo links to what it undid. @param {{summary: string}} change */
+export const linkedTitleOf = (change) =>
+  change.summary.startsWith("undo ") ? withChangeLinks(titleOf(change)) : titleOf(change);
+
+/** Turns each mention of a change by its position into a link. @param {string} message */
+export const withChangeLinks = (message) =>
+  message
+    .split(/\b(change (?:set )?\d+)/)
+    .map((part, index) =>
+      index % 2
+        ? h("a", { href: href("changes", { changeSet: part.split(" ").at(-1) }) }, part)
+        : part,
+    );
 
 /** @param {number} seconds A Unix time. */
 export const dateOf = (seconds) =>

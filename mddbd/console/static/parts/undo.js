@@ -5,7 +5,7 @@ import { fill, h } from "../lib/dom.js";
 import { count, number } from "../lib/format.js";
 import { go, hrefOf } from "../lib/routes.js";
 import { attempts } from "../lib/timing.js";
-import { dateOf, documentName, kindBadge } from "./change.js";
+import { dateOf, documentName, kindBadge, withChangeLinks } from "./change.js";
 import { confirmed } from "./dialogs.js";
 import { badge, button, field, messageOf, notice, quiet, toast } from "./widgets.js";
 
@@ -218,7 +218,7 @@ function refusalOf(error) {
   const advice =
     message?.includes(" was later ") &&
     h("p", {}, "Undo the later change first, or restore a version from the document's history.");
-  return message && notice("error", h("p", {}, sentence(message)), advice);
+  return message && notice("error", h("p", {}, withChangeLinks(sentence(message))), advice);
 }
 
 /** @param {{warnings?: string[]}} result */

@@ -8,12 +8,17 @@ import { go, href, hrefOf, reload } from "../lib/routes.js";
 import { session } from "../lib/session.js";
 import { pause } from "../lib/timing.js";
 import { refreshProposalCount } from "../parts/bar.js";
-import { currentAddress, effectView, kindBadge, onwardName, titleOf } from "../parts/change.js";
+import {
+  currentAddress,
+  effectView,
+  kindBadge,
+  onwardName,
+  linkedTitleOf,
+} from "../parts/change.js";
 import { restoreButton, undoButton, undoSinceButton } from "../parts/undo.js";
 import {
   badge,
   collectionChoice,
-  heading,
   linkButton,
   messageOf,
   notice,
@@ -70,6 +75,7 @@ export async function changesView(params, signal) {
       fill(errorBox, name === "broken" && notice("error", data));
     } else if (!author || data.author === author) {
       feed.announced = data.position;
+      fill(errorBox);
     }
     if (name !== "broken") catchUp();
   }
@@ -95,7 +101,12 @@ export async function changesView(params, signal) {
   const node = h(
     "div",
     { class: "page stack" },
-    heading("Changes", state, controls),
+    h(
+      "div",
+      { class: "heading" },
+      h("div", { class: "row" }, h("h1", {}, "Changes"), state),
+      h("div", { class: "row change-filters" }, controls),
+    ),
     errorBox,
     feed.list,
     h("div", { class: "card no-changes" }, empty),
@@ -266,7 +277,7 @@ class Feed {
       { class: "change" },
       topRow(kindBadge(change), onwardName(change), !isInSet && change.at, actions),
       outcome,
-      summary && !oldKey && quiet(titleOf(change)),
+      summary && !oldKey && quiet(linkedTitleOf(change)),
       effectView(change),
     );
   }
@@ -313,7 +324,7 @@ class Feed {
       "span",
       { class: "name" },
       h("span", { class: "quiet" }, `${collections.join(", ")} / `),
-      h("b", {}, titleOf(set)),
+      h("b", {}, linkedTitleOf(set)),
     );
     const undo = mayUndo && undoButton({ collection, changeSet }, set.count, outcome);
     return h(

@@ -5,7 +5,14 @@ import { h } from "../lib/dom.js";
 import { authorOf, count, time } from "../lib/format.js";
 import { addressIn, href, hrefOf, reload } from "../lib/routes.js";
 import { session } from "../lib/session.js";
-import { documentName, effectView, isRemoval, kindBadge, titleOf } from "../parts/change.js";
+import {
+  documentName,
+  effectView,
+  isRemoval,
+  kindBadge,
+  linkedTitleOf,
+  titleOf,
+} from "../parts/change.js";
 import { escapeInvisible } from "../parts/diff.js";
 import { restoreButton, sentence, undoButton } from "../parts/undo.js";
 import {
@@ -71,7 +78,7 @@ export async function historyView(params, signal) {
               `${summary} (${count(change.count, "change")})`,
             ),
           ]
-        : change.summary && summary;
+        : change.summary && !oldKey && linkedTitleOf(change);
     return h(
       "li",
       { class: `card change ${position === wanted ? "aimed" : ""}` },
