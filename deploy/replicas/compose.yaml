@@ -25,7 +25,8 @@ x-replica: &replica
     MDDB_MCP_RATE_LIMIT_ENABLED: "true"
     MDDB_MCP_RATE_LIMIT_BY: api_key
     MDDB_MCP_RATE_LIMIT_REQUESTS: "6000"
-    # All streams come from the proxy's address.
+    MDDB_TRUSTED_PROXIES: &proxy-address 172.29.80.2
+    # Clients on this host all reach the published ports from the network's gateway.
     MDDB_SSE_MAX_PER_IP: "1000"
     # The ports are published on loopback. To expose them, give HAProxy a certificate.
     MDDB_TLS_INSECURE_OK: "true"
@@ -84,8 +85,19 @@ services:
     ports:
       - "127.0.0.1:8080:8080"
       - "127.0.0.1:9000:9000"
+    networks:
+      default:
+        ipv4_address: *proxy-address
     volumes:
       - ./haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro
+
+# The proxy has a fixed address, outside the range of the others, so that only it is trusted.
+networks:
+  default:
+    ipam:
+      config:
+        - subnet: 172.29.80.0/24
+          ip_range: 172.29.80.128/25
 
 volumes:
   postgres:

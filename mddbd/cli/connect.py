@@ -106,7 +106,9 @@ def connect_command(
         auth = auth or ("oauth" if client.is_hosted else client_configs.default_auth(settings))
         server, database = HttpServer(url or _daemon_url(settings), auth), None
         start = shlex.join([command, *leading, *flags])
-        note = f"The daemon must be running. Settings are its own, so start it as: {start}"
+        note = "The daemon must be running."
+        if flags or not url:  # Otherwise nothing is known of it, and it may be on another host.
+            note += f" Settings are its own, so start it as: {start}"
     try:
         text = client_configs.render_configuration(client, name, server)
     except Failure as failure:

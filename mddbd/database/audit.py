@@ -43,7 +43,7 @@ _SEARCH_FIELDS = frozenset({"query", "q", "pattern", "filter"})
 _REQUEST_LISTS = ("documents", "texts", "contents", "removed")
 _RESULT_LISTS = (
     *("results", "documents", "rewritten", "tasks", "deleted", "messages"),
-    *("exact_groups", "similar_groups", "proposals"),
+    *("exact_groups", "similar_groups", "proposals", "points"),
 )
 """The fields that may list keys, objects that have a key, or groups of such objects."""
 

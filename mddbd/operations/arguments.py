@@ -16,7 +16,7 @@ from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
 from mddbd.operations.base import Alias, FieldMark, Request, RequestT
-from mddbd.operations.fields import PutOptions, check_batch_size
+from mddbd.operations.fields import FetchedDocument, check_batch_size
 from storage.errors import Invalid
 
 _MAX_ERRORS = 5
@@ -24,12 +24,12 @@ _MAX_QUOTED_LENGTH = 80
 
 _KEPT_KEYWORDS = ("type", "description", "enum")
 
-_READ_ONLY_FIELDS = (
+_DOCUMENT_FIELDS = (
     *("id", "collection", "title", "revision", "size", "url", "hint", "warnings", "replaced"),
-    *("added_at", "updated_at", "expires_at", "deleted_at"),
+    *("added_at", "updated_at", "expires_at", "deleted_at", "meta", "content_md"),
     *("start_line", "end_line", "total_lines"),
 )
-"""The fields that a whole document may have in a response, besides those that a write takes."""
+"""The fields that a whole document may have in a response, besides its key and language."""
 
 Schema = dict[str, Any]
 
@@ -92,8 +92,8 @@ def parse_fields(
         raise Invalid(f"{_format_path(path) or 'the request'} should be a JSON object")
     fields = _field_specs(request_type, dialect)
     # Without an `id`, a `title` or a `revision` is meant to have an effect, so it stays an error.
-    if "id" in data and issubclass(request_type, PutOptions):
-        data = _drop_read_only_fields(data, fields, dialect)
+    if "id" in data and issubclass(request_type, FetchedDocument):
+        data = _drop_document_fields(data, fields, dialect)
     given: dict[str, Any] = {}
     for client_name, value in data.items():
         field = fields.get(dialect.fold(client_name))
@@ -160,18 +160,20 @@ def _is_request_type(annotation: object) -> bool:
     return isinstance(annotation, type) and issubclass(annotation, Request)
 
 
-def _drop_read_only_fields(
+def _drop_document_fields(
     document: dict[str, Any], fields: Container[str], dialect: Dialect
 ) -> dict[str, Any]:
-    """Turn a document that was read into a request to write it. An excerpt is refused."""
-    names = {dialect.fold(dialect.spell(name)): name for name in _READ_ONLY_FIELDS}
+    """Turn a document that was read into a request about it. An excerpt cannot be written."""
+    names = {dialect.fold(dialect.spell(name)): name for name in _DOCUMENT_FIELDS}
     kept, dropped = {}, {}
     for client_name, value in document.items():
         if (folded := dialect.fold(client_name)) in names and folded not in fields:
             dropped[names[folded]] = value
         else:
             kept[client_name] = value
-    if dropped.get("start_line", 1) != 1 or dropped.get("end_line") != dropped.get("total_lines"):
+    lines = dropped.get("start_line", 1), dropped.get("end_line")
+    writes_text = dialect.fold(dialect.spell("content_md")) in fields
+    if writes_text and lines != (1, dropped.get("total_lines")):
         raise Invalid(
             "this is only some lines of a document, and would replace its whole text: read the "
             "whole document, or use an edit"

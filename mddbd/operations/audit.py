@@ -62,6 +62,8 @@ class AuditEventView(Result):
     """The Unix time in nanoseconds."""
     actor: str | None
     action: str
+    operation: str | None
+    """The operation's name, which is the same on every transport."""
     resource: str | None
     """The collection and the key, as one path."""
     collection: str | None
@@ -166,10 +168,12 @@ def _parse_cursor(cursor: str) -> AuditPosition:
 
 
 def _to_view(position: AuditPosition, event: AuditEvent) -> AuditEventView:
+    kind, _, name = event.action.partition(".")
     return AuditEventView(
         ts=position.at,
         actor=event.actor or None,
         action=event.action,
+        operation=None if kind == "auth" else name,
         resource="/".join(filter(None, (event.collection, event.key))) or None,
         collection=event.collection or None,
         key=event.key or None,

@@ -156,11 +156,12 @@ class DocumentRequest(Request):
         return DocumentRef(self.collection, self.key, self.lang)
 
 
-class PutOptions(Request):
-    """MDDB's options of a write that adds or replaces a whole document.
+class FetchedDocument(Request):
+    """A request that may be a document as it was read. Parsing drops its other fields."""
 
-    Such a request may also be a document as it was read. Parsing drops its read-only fields.
-    """
+
+class PutOptions(FetchedDocument):
+    """MDDB's options of a write that adds or replaces a whole document."""
 
     if_absent: Annotated[bool, Unlisted] = Field(
         False, description="Fail if the document exists, as an expected revision of 0 does."

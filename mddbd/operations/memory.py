@@ -6,7 +6,7 @@ message or summary is its session's ID, then a sequence number that keeps them i
 
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -194,6 +194,9 @@ class RecallMemory(Request):
 class RecallHit(Result):
     document: DocumentView
     score: float
+    fts_score: float | None
+    vec_score: float | None
+    """With `fts_score`, the two scores that a hybrid recall combined."""
     rank: int
     session_id: str | None
     role: str | None
@@ -216,6 +219,8 @@ class _Ranking(NamedTuple):
     """The scores by revision, best first."""
     warnings: Sequence[str] | None
     suggestion: str | None = None
+    parts: Mapping[int, tuple[float, float]] = {}
+    """The full-text and semantic scores by revision, if both were combined."""
 
 
 class SummarizeMemorySession(Request):
@@ -350,6 +355,8 @@ async def recall_memory(request: RecallMemory, context: OperationContext) -> Rec
         RecallHit(
             document=view,
             score=ranking.scores[message.revision],
+            fts_score=ranking.parts[message.revision][0] if ranking.parts else None,
+            vec_score=ranking.parts[message.revision][1] if ranking.parts else None,
             rank=rank,
             session_id=first_value(view.meta, "sessionId"),
             role=first_value(view.meta, "role"),
@@ -513,8 +520,10 @@ async def _search(request: RecallMemory, context: OperationContext) -> _Ranking:
         )
         assert not isinstance(fused, PassageResult)
         scores = {hit.document.revision: hit.combined_score for hit in fused.results}
-        used = RecallStrategy.HYBRID if fused.vector_algorithm else RecallStrategy.KEYWORD
-        return _Ranking(used, scores, fused.warnings, fused.suggestion)
+        if not fused.vector_algorithm:
+            return _Ranking(RecallStrategy.KEYWORD, scores, fused.warnings, fused.suggestion)
+        parts = {hit.document.revision: (hit.fts_score, hit.vector_score) for hit in fused.results}
+        return _Ranking(RecallStrategy.HYBRID, scores, fused.warnings, fused.suggestion, parts)
     if request.strategy is RecallStrategy.SEMANTIC:
         try:
             semantic = await vector_search.perform(

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from config.settings import Settings
 from mddbd.limits import request_limits
-from mddbd.operations.audit import ListAuditEvents
+from mddbd.operations.audit import AuditEventList, ListAuditEvents
 from mddbd.operations.base import FieldMark
 from mddbd.operations.documents.aggregates import (
     AggregateDocuments,
@@ -66,3 +66,12 @@ async def read_audit_query(http: web.Request, settings: Settings) -> ListAuditEv
         if route.operation.writes and query.action == f"write.{route.path}"
     ]
     return query.model_copy(update={"action": ",".join(operations)}) if operations else query
+
+
+async def audit_response(result: AuditEventList, call: RouteCall[ListAuditEvents]) -> web.Response:
+    """Respond with each write that came over REST named by its path, as in `write./v1/add`."""
+    paths = {f"write.{route.operation.name}": route.path for route in call.http.app[ENABLED_ROUTES]}
+    for event in result.events:
+        if event.transport == "rest" and event.action in paths:
+            event.action = f"write.{paths[event.action]}"
+    return await object_response(result, call)

@@ -163,6 +163,7 @@ ROUTES: tuple[Route[Any, Any], ...] = (
     Route("POST", "/v1/cross-search", search.cross_search),
     Route("POST", "/v1/classify", similarity.classify),
     Route("POST", "/v1/find-duplicates", similarity.find_duplicates),
+    Route("POST", "/v1/vector-projection", similarity.project_vectors),
     Route("POST", "/v1/vector-reindex", embeddings.vector_reindex),
     Route("GET", "/v1/vector-stats", embeddings.vector_stats),
     Route("GET", "/v1/indexing-status", indexing.get_indexing_status),
@@ -284,7 +285,9 @@ ROUTES: tuple[Route[Any, Any], ...] = (
     Route("GET", "/v1/backup-schedule", backup.get_backup_schedule),
     Route("PUT", "/v1/backup-schedule", backup.set_backup_schedule),
     # The audit log
-    Route("GET", "/v1/audit", audit.list_audit_events, read=mddb.read_audit_query),
+    Route(
+        "GET", "/v1/audit", audit.list_audit_events, mddb.audit_response, read=mddb.read_audit_query
+    ),
     # Status and monitoring
     _HEALTH,
     replace(_HEALTH, path="/v1/health"),
@@ -357,6 +360,7 @@ ROUTES: tuple[Route[Any, Any], ...] = (
         Route("DELETE", "/v1/auth/groups/{name}", users.delete_group),
         Route("POST", "/v1/auth/group-permissions", users.grant_to_group),
         Route("GET", "/v1/auth/group-permissions", users.list_group_grants),
+        Route("GET", "/v1/auth/grants", users.list_grants),
     ),
     *only_if(
         "git_webhook_secret",

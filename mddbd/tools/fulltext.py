@@ -133,7 +133,7 @@ FULL_TEXT_SEARCH = ToolSpec(
 
 
 def _present_completions(request: object, result: fulltext.AutocompleteResult, budget: int) -> Json:
-    completions = as_json(result) | {"query": shorten(result.query)}
+    completions = as_json(result) | {"query": shorten(result.query), "field": result.field or ""}
     hint = "the rarest words are left out: give more letters"
     return fit(completions, "items", hint=hint, budget=budget)
 

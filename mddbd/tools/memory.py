@@ -57,7 +57,13 @@ def _present_recall(request: memory.RecallMemory, result: memory.RecallResult, b
     )
     hits = [
         without_none(
-            {"rank": hit.rank, "score": round_score(hit.score), "sessionId": hit.session_id}
+            {
+                "rank": hit.rank,
+                "score": round_score(hit.score),
+                "ftsScore": hit.fts_score and round_score(hit.fts_score),
+                "vecScore": hit.vec_score and round_score(hit.vec_score),
+                "sessionId": hit.session_id,
+            }
         )
         | _format_message(hit.document)
         for hit in result.results

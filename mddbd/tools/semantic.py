@@ -227,6 +227,9 @@ def _present_duplicates(
 
 def _fit_group(group: similarity.DuplicateGroup, budget: int) -> Json:
     whole = as_json(group)
+    if group.type == "similar":
+        for member in whole["documents"]:
+            del member["contentHash"]
     if json_size(whole) <= budget:
         return whole
     members = [{"key": member.key, "lang": member.lang} for member in group.documents]

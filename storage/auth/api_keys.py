@@ -142,6 +142,11 @@ async def list_for_user(database: Reader, user_name: str) -> list[ApiKey]:
     return list(map(_key_from_row, await database.fetch(sql, (user_name,))))
 
 
+async def list_for_all_users(database: Reader) -> list[ApiKey]:
+    sql = f"{_SELECT} WHERE user_name IS NOT NULL ORDER BY user_name, created_at, hash"
+    return list(map(_key_from_row, await database.fetch(sql)))
+
+
 async def list_standalone(database: Reader) -> list[ApiKey]:
     sql = f"{_SELECT} WHERE user_name IS NULL ORDER BY created_at, hash"
     return list(map(_key_from_row, await database.fetch(sql)))

@@ -144,17 +144,10 @@ def _period_containing(day: date, interval: HistogramInterval) -> Period:
     return Period((start - _EPOCH).days * _DAY, (end - _EPOCH).days * _DAY, start.strftime(key))
 
 
-class ExactDuplicates(NamedTuple):
-    """The numbers of documents whose texts are identical, byte for byte."""
-
-    digest: bytes
-    documents: list[int]
-
-
 async def find_exact_duplicates(
     database: Reader, documents: DocumentReader, selection: Selection, limit: int
-) -> list[ExactDuplicates]:
-    """Find exact duplicates by digest, largest group first.
+) -> list[list[int]]:
+    """Return the numbers of exact duplicates, found by digest, largest group first.
 
     At most `limit` documents are returned in all, so the last group may be incomplete.
     """
@@ -166,10 +159,7 @@ async def find_exact_duplicates(
         ) AS counted WHERE copies > 1 ORDER BY copies DESC, digest, number LIMIT ?""",
         (*parameters, limit),
     )
-    return [
-        ExactDuplicates(digest, [number for _, number in group])
-        for digest, group in groupby(rows, lambda row: row[0])
-    ]
+    return [[number for _, number in group] for _, group in groupby(rows, lambda row: row[0])]
 
 
 class SessionActivity(NamedTuple):
@@ -233,3 +223,14 @@ async def last_key(database: Reader, collection: str, start: str, end: str) -> s
         (collection, start, end),
     )
     return str(rows[0][0]) if rows else None
+
+
+async def read_digests(database: Reader, documents: Sequence[Document]) -> dict[int, bytes]:
+    """Return the digest of each document's text, by number, unless its revision was erased."""
+    numbers = {document.revision: document.number for document in documents}
+    digests = {}
+    for chunk in in_chunks(list(numbers)):
+        sql = f"SELECT revision, digest FROM revisions WHERE revision IN ({placeholders(chunk)})"
+        for revision, digest in await database.fetch(sql, chunk):
+            digests[numbers[revision]] = digest
+    return digests

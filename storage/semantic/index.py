@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -32,11 +32,14 @@ from storage.semantic.types import (
     Clusters,
     Coverage,
     EmbeddingModel,
+    Projection,
     ReindexSummary,
     VectorIndexStatus,
     VectorQuery,
 )
 from storage.store import Store
+
+_Item = TypeVar("_Item")
 
 
 class VectorIndex:
@@ -128,11 +131,7 @@ class VectorIndex:
             await self._indexer.wait_for_recent_writes(selection.collections)
         elif query.among is None:
             await self._indexer.catch_up()
-        if (dimensions := self._embedder.dimensions) not in (None, len(query.vector)):
-            raise Invalid(
-                f"the vector has {len(query.vector):,} dimensions, and those of "
-                f"{self.model.name!r} have {dimensions:,}"
-            )
+        self._check_length(query.vector)
         if query.among is None:
             if selection.is_filtered:
                 query = replace(query, among=await documents.numbers(selection))
@@ -178,6 +177,29 @@ class VectorIndex:
             documents, means = await self._mean_vectors(numbers)
             return await asyncio.to_thread(similarity.cluster, documents, means, min_score)
 
+    async def project(
+        self, collection: str, size: int, query: Sequence[float] | None
+    ) -> Projection | None:
+        """Project up to `size` chunks and a query onto a plane. None if nothing is embedded."""
+        await self._indexer.wait_for_recent_writes([collection])
+        numbers = _spread(await self._store.documents.numbers(Selection([collection])), size)
+        async with self._clustering_lock:
+            if not (rows := await self._sample_chunks(numbers, size)):
+                return None
+            vectors = arrays.deserialize([row.vector for row in rows])
+            queries = vectors[:0]
+            if query:
+                self._check_length(query)
+                queries = arrays.normalize([query])
+            points = await asyncio.to_thread(similarity.project, vectors, queries)
+        coverage = (await self.coverage()).get(collection, Coverage(0, 0, 0, 0))
+        return Projection(
+            {(row.document, row.chunk_index): points[n] for n, row in enumerate(rows)},
+            points[-1] if query else None,
+            coverage.chunks,
+            vectors.shape[1],
+        )
+
     async def reindex(self, collection: str, *, is_forced: bool) -> ReindexSummary:
         """Embed the pending and failed documents, or all if forced, and wait until that is done."""
         tables, fingerprint = self._tables, self._embedder.fingerprint
@@ -196,6 +218,24 @@ class VectorIndex:
         return ReindexSummary(
             embedded, max(0, coverage.embedded - embedded), coverage.chunks, problems
         )
+
+    def _check_length(self, vector: Sequence[float]) -> None:
+        if (dimensions := self._embedder.dimensions) not in (None, len(vector)):
+            raise Invalid(
+                f"the vector has {len(vector):,} dimensions, and those of "
+                f"{self.model.name!r} have {dimensions:,}"
+            )
+
+    async def _sample_chunks(self, numbers: Sequence[int], size: int) -> Sequence[VectorRow]:
+        """Return evenly spaced chunks of the documents, holding little more than twice as many."""
+        kept, seen, stride = list[VectorRow](), 0, 1
+        async for rows in self._tables.iter_vectors(self._embedder.fingerprint, numbers):
+            self._embedder.check_dimensions(rows)
+            kept += rows[-seen % stride :: stride]
+            seen += len(rows)
+            while len(kept) >= 2 * size:
+                kept, stride = kept[::2], stride * 2
+        return _spread(kept, size)
 
     async def _mean_vectors(self, numbers: Sequence[int]) -> tuple[Ints, Vectors]:
         """Return those of the documents that have chunks, and each one's normalized mean vector."""
@@ -224,3 +264,8 @@ class VectorIndex:
             self._first_expiry = head, first
         is_due = has_expired(first, self._store.options.clock())
         return await self._store.documents.expired() if is_due else []
+
+
+def _spread(items: Sequence[_Item], size: int) -> Sequence[_Item]:
+    """Return at most `size` evenly spaced items."""
+    return items if len(items) <= size else [items[n * len(items) // size] for n in range(size)]

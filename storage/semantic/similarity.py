@@ -1,4 +1,4 @@
-"""Comparing vectors with each other: maximal marginal relevance, and clustering."""
+"""Comparing vectors with each other: maximal marginal relevance, clustering and projection."""
 
 import numpy as np
 
@@ -51,3 +51,12 @@ def cluster(documents: Ints, vectors: Vectors, min_score: float) -> Clusters:
                 {int(documents[member]): float(best[member]) for member in sorted(members)}
             )
     return Clusters(groups, int(np.bitwise_count(neighbors).sum()) // 2, count)
+
+
+def project(vectors: Vectors, others: Vectors) -> list[tuple[float, float]]:
+    """Return the coordinates of both sets on the first two principal components of `vectors`."""
+    mean = vectors.mean(axis=0)
+    components = np.linalg.svd(vectors - mean, full_matrices=False).Vh[:2]
+    coordinates = np.zeros((len(vectors) + len(others), 2))  # One vector has only one component.
+    coordinates[:, : len(components)] = (np.vstack([vectors, others]) - mean) @ components.T
+    return [(x, y) for x, y in coordinates.tolist()]

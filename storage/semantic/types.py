@@ -117,6 +117,17 @@ class ReindexSummary(NamedTuple):
     problems: Sequence[str]
 
 
+class Projection(NamedTuple):
+    """A sample of a collection's chunks, as points in a plane."""
+
+    chunks: dict[tuple[int, int], tuple[float, float]]
+    """Each chunk's coordinates, by its document's number and its index."""
+    query: tuple[float, float] | None
+    total: int
+    """The number of chunks that were sampled from."""
+    dimensions: int
+
+
 class Clusters(NamedTuple):
     """Groups of similar documents, with the counts of similar pairs and of compared documents."""
 

@@ -119,7 +119,7 @@ async def test_an_event_names_the_user_the_client_and_the_document(start, is_gue
 
     found = await events(admin, key="plans/a.md")
     assert fields(reversed(found), "action", "transport") == [
-        ("write.add_document", "rest"),
+        ("write./v1/add", "rest"),
         ("read.get_documents", "mcp"),
         ("read.get_document", "mcp"),
         ("search.full_text_search", "rest"),
@@ -164,16 +164,17 @@ async def test_a_url_in_place_of_a_key_loses_its_secrets(admin):
     assert fields(await events(admin, **NOTES), "key") == [("https://example.org/a",)]
 
 
-async def test_a_write_is_found_by_mddbs_name_for_it(admin):
+async def test_a_write_over_rest_has_mddbs_name_for_it(admin):
     await admin.add()
     await admin.ok("synonyms", **NOTES, term="a", synonyms=["b"])
     await admin.rest("synonyms", NOTES | {"term": "a"}, method="DELETE")
-    for path, actions in {
-        "/v1/add": ["write.add_document"],
-        "/v1/synonyms": ["write.delete_synonym", "write.add_synonym"],
+    for path, names in {
+        "/v1/add": ["add_document"],
+        "/v1/synonyms": ["delete_synonym", "add_synonym"],
         "/v1/delete": [],
     }.items():
-        assert [event["action"] for event in await events(admin, action=f"write.{path}")] == actions
+        found = await events(admin, action=f"write.{path}")
+        assert fields(found, "action", "operation") == [(f"write.{path}", name) for name in names]
 
 
 async def test_an_upload_names_its_client_and_a_scrape_of_metrics_is_no_event(admin):
@@ -189,7 +190,7 @@ async def test_a_proposal_is_not_a_write_until_it_is_accepted(admin):
     proposal = (await (await register(admin, read=True, propose=True)).add())["proposal"]
     await admin.ok("proposals/accept", id=proposal)
     assert fields(await events(admin, key="a.md"), "action", "actor", "detail") == [
-        ("write.accept_proposal", "admin", f'id="{proposal}"'),
+        ("write./v1/proposals/accept", "admin", f'id="{proposal}"'),
         ("propose.add_document", "ann", f'proposal="{proposal}"'),
     ]
 

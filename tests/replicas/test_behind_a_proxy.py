@@ -1,7 +1,10 @@
 import json
 import re
 import urllib.request
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import yaml
@@ -35,7 +38,9 @@ def test_the_compose_files_settings_and_proxy_keep_a_collection_together(fleet):
     services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
     given = services["replica-1"]["environment"] | fleet.variables
     variables = {name: re.sub(r"\$\{.*\}", "s" * 32, value) for name, value in given.items()}
-    replicas = fleet.start(1, 2, **variables)
+    proxy_address = services["proxy"]["networks"]["default"]["ipv4_address"]
+    assert variables["MDDB_TRUSTED_PROXIES"] == proxy_address
+    replicas = fleet.start(1, 2, **variables | {"MDDB_TRUSTED_PROXIES": "127.0.0.1"})
     proxy = fleet.proxy(DEPLOY / "haproxy.cfg")
     token = proxy.rest("auth/login", username="admin", password="s" * 32)["token"]
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -51,6 +56,18 @@ def test_the_compose_files_settings_and_proxy_keep_a_collection_together(fleet):
 
     assert sorted([count("notes") for _ in range(6)][-1]) == [0, 6]
     assert min([count(f"team-{n}") for n in range(12)][-1]) > 0
+
+    def get(path, **headers):
+        host = urlsplit(proxy.rest_url).netloc
+        with closing(
+            HTTPConnection(host, timeout=TIMEOUT, source_address=("127.0.0.2", 0))
+        ) as http:
+            http.request("GET", path, headers={"Authorization": f"Bearer {token}", **headers})
+            return json.load(http.getresponse())
+
+    get("/v1/checksum?collection=notes", **{"X-Forwarded-For": "192.0.2.1"})
+    [event] = eventually_sync(lambda: get("/v1/audit?action=get_checksum")["events"])
+    assert event["ip"] == "127.0.0.2"
 
     assert replicas[0].stop() == 0
     assert "WARNING" not in replicas[0].log.read_text()

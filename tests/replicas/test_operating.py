@@ -14,7 +14,7 @@ async def test_a_query_has_the_events_of_every_replica(replica):
     page = (await second.rest("audit?key=7.md&limit=2")).json
     rest = (await first.rest(f"audit?key=7.md&cursor={page['nextCursor']}")).json
     actions = [event["action"] for event in page["events"] + rest["events"]]
-    assert actions == ["read.get_documents", "search.search_documents", "write.add_batch"]
+    assert actions == ["read.get_documents", "search.search_documents", "write./v1/add-batch"]
 
 
 async def test_one_replica_makes_the_scheduled_backup_and_all_report_it(replica):

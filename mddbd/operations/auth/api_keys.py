@@ -31,8 +31,12 @@ class CreateApiKey(Request):
     expires_at: _ExpiresAt = 0
 
 
+class ListApiKeys(Request):
+    all: bool = Field(False, description="List every user's keys. Only an admin may.")
+
+
 class DeleteApiKey(Request):
-    key_hash: str = Field(description="The key's hash, from the list of your API keys.")
+    key_hash: str = Field(description="The key's hash, from the list of API keys.")
     successor: Annotated[str | None, FieldMark.BLANK_IS_ABSENT] = Field(
         None,
         description="The hash of another of your API keys, which takes over the keys that this "
@@ -58,6 +62,7 @@ class ApiKeyView(Result):
     key: str | None = Field(None, repr=False)
     """The secret, which is returned only when the key is created."""
     key_hash: str
+    username: str | None
     description: str
     created_at: int
     expires_at: int
@@ -97,9 +102,12 @@ async def create_api_key(request: CreateApiKey, context: OperationContext) -> Ap
 
     async def create(transaction: Transaction, now: int) -> api_keys.NewApiKey:
         # Checked inside the transaction, or a key could outlive a user who is being deleted.
-        name = (await get_caller_user(context, transaction)).name
+        user, expires_at = await get_caller_user(context, transaction), request.expires_at
+        if user.is_federated:  # Only a new sign-in shows that the provider still knows the user.
+            latest = now + max(int(context.settings.oidc_session_expiry), 1)
+            expires_at = min(expires_at or latest, latest)
         return await api_keys.create_for_user(
-            transaction, name, request.description, now, request.expires_at
+            transaction, user.name, request.description, now, expires_at
         )
 
     secret, key = await context.store.accounts.change(create)
@@ -107,20 +115,28 @@ async def create_api_key(request: CreateApiKey, context: OperationContext) -> Ap
 
 
 @operation(Access.SIGNED_IN)
-async def list_api_keys(request: EmptyRequest, context: OperationContext) -> ApiKeyList:
-    """List your own API keys."""
-    keys = await api_keys.list_for_user(context.store.reader, (await get_caller_user(context)).name)
+async def list_api_keys(request: ListApiKeys, context: OperationContext) -> ApiKeyList:
+    """List your own API keys, or as an admin those of every user."""
+    database, name = context.store.reader, (await get_caller_user(context)).name
+    if request.all and not context.caller.rights.is_admin:
+        raise Forbidden("admin access required to list other users' keys")
+    keys = await (
+        api_keys.list_for_all_users(database)
+        if request.all
+        else api_keys.list_for_user(database, name)
+    )
     return ApiKeyList(keys=list(map(_to_api_key_view, keys)))
 
 
 @operation(Access.SIGNED_IN, writes=True, repeatable=False)
 async def delete_api_key(request: DeleteApiKey, context: OperationContext) -> StatusResult:
-    """Revoke one of your own API keys, and the keys that it created."""
+    """Revoke one of your API keys, or as an admin anyone's, and the keys that it created."""
     name = (await get_caller_user(context)).name
+    may_revoke_any = context.caller.rights.is_admin and request.successor is None
 
     async def find(transaction: Transaction, key_hash: str) -> api_keys.ApiKey:
         key = await api_keys.find(transaction, key_hash)
-        if key is None or key.user_name != name:
+        if key is None or not key.user_name or not (key.user_name == name or may_revoke_any):
             raise NotFound("you have no API key with that hash: list your keys")
         return key
 
@@ -194,6 +210,7 @@ def _to_api_key_view(key: api_keys.ApiKey, secret: str | None = None) -> ApiKeyV
     return ApiKeyView(
         key=secret,
         key_hash=key.hash,
+        username=key.user_name,
         description=key.label,
         created_at=key.created_at,
         expires_at=key.expires_at,

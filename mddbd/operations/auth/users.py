@@ -59,7 +59,7 @@ class ChangeMembers(GroupRequest):
 
 
 class ListGrants(Request):
-    only_groups: bool = False
+    only_groups: bool = Field(False, description="List only the grants of groups.")
 
 
 class ChangeGrant(Request):

@@ -18,6 +18,7 @@ from mddbd.operations.fields import (
     DocumentRequest,
     DocumentView,
     ExpectedRevision,
+    FetchedDocument,
     Key,
     Lang,
     MetaField,
@@ -63,7 +64,7 @@ class AddDocument(PutOptions, DocumentRequest):
     expected_revision: ExpectedRevision = None
 
 
-class UpdateDocument(DocumentRequest):
+class UpdateDocument(FetchedDocument, DocumentRequest):
     content_md: str | None = Field(None, description="Replaces the whole text.")
     meta: MetaField | None = Field(
         None, description="Replaces all meta that does not come from front matter."
@@ -72,12 +73,12 @@ class UpdateDocument(DocumentRequest):
     expected_revision: ExpectedRevision = None
 
 
-class SetTtl(DocumentRequest):
+class SetTtl(FetchedDocument, DocumentRequest):
     ttl: Ttl = None
     expected_revision: ExpectedRevision = None
 
 
-class DeleteDocument(DocumentRequest):
+class DeleteDocument(FetchedDocument, DocumentRequest):
     purge: bool = Field(False, description="Also erase its history, permanently.")
     expected_revision: ExpectedRevision = None
 
@@ -98,7 +99,7 @@ class DocumentDeleted(Proposable):
     warnings: list[str] | None = None
 
 
-class BatchItem(Request):
+class BatchItem(FetchedDocument):
     # A missing key fails its own item, and not the whole batch.
     key: Annotated[Key, Field(json_schema_extra={"x-required": True})] = ""
     lang: Lang = None

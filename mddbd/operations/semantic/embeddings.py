@@ -136,6 +136,8 @@ class CollectionVectorStats(Result):
     embedded_documents: int = Field(serialization_alias="embedded_documents")
     failed_documents: int = Field(serialization_alias="failed_documents")
     total_chunks: int = Field(serialization_alias="total_chunks")
+    quantization: Literal["float16"] = "float16"
+    """The type of the stored vectors' components."""
 
 
 class EmbeddingModelView(Result):

@@ -1,4 +1,4 @@
-"""Similarity by embedding: zero-shot classification and duplicate detection."""
+"""Similarity by embedding: zero-shot classification, duplicate detection and projection."""
 
 import operator
 import time
@@ -26,8 +26,10 @@ from mddbd.operations.hints import get_current_document, hint_if_unknown
 from mddbd.operations.semantic.search import (
     DistanceMetric,
     MetricField,
+    QueryVector,
     SearchTiming,
     Threshold,
+    embed_query,
     measure_since,
     pending_warnings,
 )
@@ -35,9 +37,11 @@ from storage.concurrency import map_cooperatively
 from storage.documents import DocumentRef
 from storage.errors import Invalid
 from storage.filters import parse_filter
-from storage.read.aggregates import find_exact_duplicates
+from storage.read.aggregates import find_exact_duplicates, read_digests
 from storage.read.documents import Selection
 from storage.semantic.types import Clusters
+
+_MAX_PROJECTED_CHUNKS = 2000
 
 _OptionalString = Annotated[str | None, FieldMark.BLANK_IS_ABSENT]
 
@@ -104,7 +108,7 @@ class DuplicateDocument(Result):
     doc_id: str
     key: str
     lang: str
-    content_hash: str | None
+    content_hash: str
     content_md: str | None
     score: float
 
@@ -131,6 +135,37 @@ class DuplicatesResult(Result):
     search_stats: SearchTiming | None
     warnings: list[str] | None
     hint: str | None
+
+
+class ProjectVectors(Request):
+    collection: Collection
+    sample: Annotated[int, FieldMark.BLANK_IS_ABSENT] = Field(
+        1000, ge=1, description="Maximum number of points. It is capped at 2,000."
+    )
+    query: str = Field("", description="A text to place among the points.")
+    query_vector: QueryVector = None
+
+
+class Point(Result):
+    id: str
+    x: float
+    y: float
+
+
+class ChunkPoint(Point):
+    key: str
+    doc_id: str
+    chunk_index: int
+
+
+class ProjectionResult(Result):
+    points: list[ChunkPoint] = []
+    query: Point | None = None
+    total: int = 0
+    """The number of the collection's chunks."""
+    sampled: int = 0
+    dimensions: int = 0
+    hint: str | None = None
 
 
 @operation(Access.READ)
@@ -186,13 +221,13 @@ async def find_duplicates(request: FindDuplicates, context: OperationContext) ->
         copies = await find_exact_duplicates(
             store.reader, store.documents, selection, request.max_docs
         )
-        if sum(len(group.documents) for group in copies) == request.max_docs < len(numbers):
+        if sum(map(len, copies)) == request.max_docs < len(numbers):
             warnings.append(f"exact copies are listed only up to {request.max_docs:,} (maxDocs)")
     clusters = await _cluster_similar(request, numbers, warnings, context)
 
-    all_groups: list[tuple[str | None, dict[int, float]]] = [
-        *((digest.hex(), dict.fromkeys(members, 1.0)) for digest, members in copies),
-        *((None, group) for group in clusters.groups),
+    all_groups: list[tuple[bool, dict[int, float]]] = [
+        *((True, dict.fromkeys(members, 1.0)) for members in copies),
+        *((False, group) for group in clusters.groups),
     ]
     page = all_groups[request.offset :]
     documents = await store.documents.by_number(
@@ -208,23 +243,24 @@ async def find_duplicates(request: FindDuplicates, context: OperationContext) ->
     views_by_number = {
         document.number: view for document, view in zip(documents, views, strict=True)
     }
+    digests = await read_digests(store.reader, documents)
 
-    def build_group(numbered: tuple[int, tuple[str | None, dict[int, float]]]) -> DuplicateGroup:
-        group_id, (digest, scores) = numbered
+    def build_group(numbered: tuple[int, tuple[bool, dict[int, float]]]) -> DuplicateGroup:
+        group_id, (is_exact, scores) = numbered
         members = [
             DuplicateDocument(
                 doc_id=view.id,
                 key=view.key,
                 lang=view.lang,
-                content_hash=digest,
+                content_hash=digests[number].hex(),
                 content_md=view.content_md,
-                score=1 if digest else metric.score(score),
+                score=1 if is_exact else metric.score(score),
             )
             for number, score in scores.items()
-            if (view := views_by_number.get(number))
+            if number in digests and (view := views_by_number.get(number))
         ]
-        mean = 1 if digest else metric.score(sum(scores.values()) / len(scores))
-        kind: Literal["exact", "similar"] = "exact" if digest else "similar"
+        mean = 1 if is_exact else metric.score(sum(scores.values()) / len(scores))
+        kind: Literal["exact", "similar"] = "exact" if is_exact else "similar"
         return DuplicateGroup(group_id=group_id, type=kind, score=mean, documents=members)
 
     groups = await map_cooperatively(build_group, enumerate(page, request.offset + 1))
@@ -237,11 +273,46 @@ async def find_duplicates(request: FindDuplicates, context: OperationContext) ->
         total_embedded=clusters.compared,
         exact_groups=[group for group in groups if group.type == "exact"],
         similar_groups=[group for group in groups if group.type == "similar"],
-        exact_duplicates=sum(len(group.documents) for group in copies),
+        exact_duplicates=sum(map(len, copies)),
         similar_pairs=clusters.pairs,
         search_stats=measure_since(started, context),
         warnings=warnings or None,
         hint=None if numbers else await hint_if_unknown(request.collection, context),
+    )
+
+
+@operation(Access.READ)
+async def project_vectors(request: ProjectVectors, context: OperationContext) -> ProjectionResult:
+    """Project a sample of a collection's chunks onto a plane, by principal component analysis."""
+    if (index := context.embeddings.index) is None:
+        return ProjectionResult(hint="no embedding provider is configured")
+    query = None
+    if request.query or request.query_vector:
+        query = (await embed_query(request.query, request.query_vector, context)).vector
+    size = min(request.sample, _MAX_PROJECTED_CHUNKS)
+    if (projection := await index.project(request.collection, size, query)) is None:
+        return ProjectionResult(hint=await hint_if_unknown(request.collection, context))
+    numbers = dict.fromkeys(number for number, _ in projection.chunks)
+    found = await context.store.documents.by_number(numbers, with_body=False)
+    documents = {document.number: document for document in found}
+    points = [
+        ChunkPoint(
+            id=f"{document.id}#{chunk_index}",
+            key=document.key,
+            doc_id=document.id,
+            chunk_index=chunk_index,
+            x=x,
+            y=y,
+        )
+        for (number, chunk_index), (x, y) in projection.chunks.items()
+        if (document := documents.get(number))
+    ]
+    return ProjectionResult(
+        points=points,
+        query=projection.query and Point(id="query", x=projection.query[0], y=projection.query[1]),
+        total=projection.total,
+        sampled=len(points),
+        dimensions=projection.dimensions,
     )
 
 

@@ -173,7 +173,18 @@ async def test_an_admin_can_revoke_a_users_key_that_has_leaked(owner_admin):
     assert await ann.ok("auth/api-keys") == {"keys": []}
 
 
-async def test_only_its_owner_sees_or_revokes_an_api_key(owner_admin):
+async def test_an_admin_lists_and_revokes_any_users_key(owner_admin):
+    ann = await register(owner_admin)
+    secret = (await ann.ok("auth/api-key", description="laptop"))["key"]
+    assert await status(ann, "auth/api-keys?all=true", None) == 403
+    [key] = (await owner_admin.rest("auth/api-keys?all=true")).json["keys"]
+    assert (key["username"], key["description"]) == ("ann", "laptop")
+    route = f"auth/api-keys/{key['keyHash']}"
+    assert await status(owner_admin, route, None, method="DELETE") == 200
+    assert await status(ann.using(secret), "auth/me", None) == 401
+
+
+async def test_no_other_user_sees_or_revokes_an_api_key(owner_admin):
     ann, bob = await register(owner_admin), await register(owner_admin, "bob")
     created = await ann.ok("auth/api-key", description="laptop")
     route, by_header = f"auth/api-keys/{created['keyHash']}", {"X-API-Key": created.pop("key")}

@@ -139,6 +139,17 @@ async def test_a_client_cannot_refresh_for_longer_than_a_sign_in_counts(tmp_path
             await refresh()
 
 
+async def test_an_api_key_lasts_no_longer_than_a_sign_in_counts(clock, server, idp):
+    ann, now, week = await sign_in(server, idp), int(clock[0]), 7 * 86400
+    keys = [await ann.ok("auth/api-key", expiresAt=time) for time in (0, now + 2 * week, now + 60)]
+    assert [key["expiresAt"] - now for key in keys] == [week, week, 60]
+
+    program = ann.using(keys[0]["key"])
+    assert await me(program) == ("ann", [])
+    clock[0] += week
+    assert (await program.rest("auth/me")).status == 401
+
+
 async def test_only_the_issuer_and_subject_select_an_account(start, admin, idp):
     local = await register(admin, "ann", read=True)
     name, readable = await me(await sign_in(admin, idp, preferred_username="Ann", email="ann"))

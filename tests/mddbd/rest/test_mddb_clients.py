@@ -1,6 +1,7 @@
 """Requests and settings of programs that were written for MDDB."""
 
 import asyncio
+import math
 import re
 import subprocess
 
@@ -95,11 +96,15 @@ async def test_duplicates_and_cross_search_hits_have_mddbs_fields(start, provide
     await add_all(client, {"a.md": "the sea", "b.md": "the sea"})
 
     [group] = (await client.ok("find-duplicates", collection="notes", mode="exact"))["exactGroups"]
+    [similar] = (
+        await client.ok("find-duplicates", collection="notes", mode="similar", threshold=0.1)
+    )["similarGroups"]
     found = await client.tool(
         "cross_search", target_collections=["notes"], query="sea", include_content=True
     )
 
     assert [part["score"] for part in (group, *group["documents"])] == [1, 1, 1]
+    assert similar["documents"][0]["contentHash"] == group["documents"][0]["contentHash"]
     assert [hit["collection"] for hit in found["results"]] == ["notes", "notes"]
 
 
@@ -138,3 +143,56 @@ async def test_oversized_pages_of_memory_and_of_the_audit_log_are_capped(start):
         await client.ok("audit?limit=5000"),
     ):
         assert (page["limit"], page["limitCapped"]) == (1000, True)
+
+
+async def test_a_fetched_document_can_be_updated_and_deleted(start):
+    client = await start()
+    for key in ("a.md", "b.md", "c.md"):
+        await client.add(key, "---\nstate: draft\n---\none\ntwo\n", meta={"owner": ["ann"]})
+    ref = {"collection": "notes", "key": "a.md"}
+    fetched, excerpt = await client.ok("get", **ref), await client.ok("get", **ref, startLine=5)
+
+    updated = await client.ok("update", **fetched | {"contentMd": "---\nstate: done\n---\n"})
+    assert updated["meta"] == {"state": ["done"], "owner": ["ann"]}
+    assert "only some lines" in (await client.rest("update", excerpt)).json["error"]
+    assert (await client.rest("delete", ref | {"revision": 1})).status == 400
+    assert "expiresAt" in await client.ok("set-ttl", **updated, ttl=3600)
+    await client.ok("delete", **excerpt)
+    rest = await client.ok("search", collection="notes")
+    assert (await client.ok("delete-batch", collection="notes", documents=rest))["deleted"] == 2
+
+
+async def test_a_projection_places_a_query_near_its_best_matches(start, provider):
+    client = await start(**provider.settings())
+    empty = await client.ok("vector-projection", collection="notes")
+    await add_all(client, {"a.md": "the sea", "b.md": "a red car", "c.md": "the sea at night"})
+    nearest = await client.ok("vector-search", collection="notes", query="the sea")
+
+    whole = await client.ok("vector-projection", collection="notes", query="the sea")
+
+    assert (empty["points"], empty["total"]) == ([], 0)
+    assert (whole["total"], whole["sampled"], whole["points"][0]["id"]) == (3, 3, "notes|a.md|en#0")
+    query = whole["query"]["x"], whole["query"]["y"]
+    distances = {item["key"]: math.dist(query, (item["x"], item["y"])) for item in whole["points"]}
+    assert sorted(distances, key=distances.get) == [
+        hit["document"]["key"] for hit in nearest["results"]
+    ]
+    for size in (1, 2):
+        sample = await client.ok("vector-projection", collection="notes", sample=size)
+        assert (sample["total"], len(sample["points"])) == (3, size)
+    too_short = {"collection": "notes", "queryVector": [1.0]}
+    assert (await client.rest("vector-projection", too_short)).status == 400
+
+
+async def test_recall_completions_and_statistics_have_mddbs_fields(start, provider):
+    client = await start(**provider.settings(), mcp_toolsets="all")
+    session = (await client.ok("memory/session", userId="ann"))["sessionId"]
+    await client.ok("memory/message", sessionId=session, role="user", content="the sea")
+    await client.ok("vector-reindex", collection="memory_messages")
+
+    [hit] = (await client.tool("memory_recall", query="sea"))["results"]
+    completions = await client.tool("autocomplete", collection="memory_messages", q="se")
+    stats = (await client.ok("vector-stats"))["collections"]["memory_messages"]
+
+    assert min(hit["ftsScore"], hit["vecScore"]) > 0
+    assert (completions["field"], stats["quantization"]) == ("", "float16")
