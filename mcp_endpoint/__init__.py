@@ -30,7 +30,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from mcp_endpoint.api.catalogue import Audience, Catalogue
-from mcp_endpoint.api.context import ClientInfo, Context, LogLevel
+from mcp_endpoint.api.context import ClientInfo, Context, LogLevel, SessionInfo
 from mcp_endpoint.api.entries import (
     Completer,
     Completions,
@@ -145,6 +145,7 @@ __all__ = [
     "Served",
     "ServedRevisions",
     "ServerInfo",
+    "SessionInfo",
     "SessionRecord",
     "SessionStamp",
     "SessionStore",

@@ -262,6 +262,7 @@ def _create_context(request: Request, revision: Revision, channel: TransportChan
         transport=channel.transport,
         principal=channel.principal,
         client=client,
+        session=channel.session if revision.era.has_sessions else None,
         client_capabilities=capabilities,
         log_level=log_level,
         progress_token=jsonrpc.parse_progress_token(meta),

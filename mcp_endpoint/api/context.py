@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, Protocol, TypeVar, get_args
 
 from mcp_endpoint.api.types import (
     Capability,
@@ -32,6 +32,18 @@ class ClientInfo:
 
     name: str
     version: str
+
+
+class SessionInfo(Protocol):
+    """What a handler may know of its client's session."""
+
+    @property
+    def id(self) -> str | None:
+        """The id of an HTTP session. It is a secret: whoever has it can use the session."""
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the session has ended or, with a session store, left this process's cache."""
 
 
 class ClientChannel:
@@ -73,6 +85,7 @@ class Context:
     principal: object = None
     """The caller, exactly as the application identified it to the transport."""
     client: ClientInfo | None = None
+    session: SessionInfo | None = field(default=None, repr=False)
     client_capabilities: Mapping[str, Any] = field(default_factory=dict)
     log_level: LogLevel | None = None
     """The minimum level of log messages that the client wants, or `None` for no messages."""

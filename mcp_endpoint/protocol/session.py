@@ -98,14 +98,15 @@ class Session:
     _pending_requests: dict[RequestId | None, asyncio.Future[Response | None]] = field(
         default_factory=dict
     )
-    _ended: bool = False
+    id: str | None = None
+    has_ended: bool = False
 
     @property
     def notifications(self) -> NotificationQueue:
         """The queue of notifications outside any request. It is lazy: few sessions need one."""
         if self._notifications is None:
             self._notifications = NotificationQueue()
-            if self._ended:
+            if self.has_ended:
                 self._notifications.close()
         return self._notifications
 
@@ -115,7 +116,7 @@ class Session:
         self.requests_sent += 1
         request_id = f"server-{self.requests_sent}"
         response = self._pending_requests[request_id] = asyncio.get_running_loop().create_future()
-        if self._ended:
+        if self.has_ended:
             response.set_result(None)
         try:
             yield request_id, response
@@ -132,7 +133,7 @@ class Session:
             pending.set_result(response)
 
     def end(self) -> None:
-        self._ended = True
+        self.has_ended = True
         if self._notifications is not None:
             self._notifications.close()
         for pending in self._pending_requests.values():

@@ -58,9 +58,11 @@ async def open_local_database(
 
     A command may lack the server's settings, so it runs no jobs, schedules no backups and applies
     no retention. A server in read mode applies only that of the audit log, to which it adds.
+    Audit events expire while the log is off too, but not by the settings of an agent's own server.
     """
     keeps_history = is_command or settings.is_read_only
-    expires_audit_events = settings.audits and not is_command
+    is_writable_daemon = not (settings.is_read_only or settings.mcp_stdio)
+    expires_audit_events = (settings.audits or is_writable_daemon) and not is_command
     store_options = StoreOptions(
         default_language=settings.fts_default_lang,
         max_document_bytes=settings.max_document_bytes,

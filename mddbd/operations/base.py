@@ -146,7 +146,7 @@ class Caller:
     client: str | None = None
     """The name that the client gave itself, from `clean_client_name`. Nothing has verified it."""
     instance: int = 0
-    """Tells apart the stdio servers that clients of one name run at the same time."""
+    """Tells apart the unauthenticated MCP clients of one name that propose."""
 
     @property
     def name(self) -> str:
@@ -171,10 +171,7 @@ class Caller:
 
     @property
     def proposer(self) -> str:
-        """Who owns the caller's proposals: its account or, without authentication, its name.
-
-        A session would not do, since a stateless client has none and many open one for each call.
-        """
+        """Who owns the caller's proposals: its account, or else its instance and its name."""
         account = self.principal.account if self.principal else self.instance or ""
         return f"{account}/{self.author.name}"
 

@@ -138,6 +138,7 @@ async def open_mcp_app(
             admit_stream=_admit_mcp_stream,
             challenge_tool_call=partial(challenge_for_scope, endpoint.catalogue, settings),
             relative_message_url=bool(base_path(settings)),
+            plain_json=True,
         )
         yield app
 

@@ -18,10 +18,10 @@ from config.values import ListenAddress
 from mddbd import __version__
 from mddbd.database.election import SharedDatabase
 from mddbd.database.rpc_protocol import real_socket_path
-from mddbd.http.auth import MIN_SECRET_BYTES
 from mddbd.http.concurrency_limit import CONCURRENCY_LIMITER
 from mddbd.http.listeners import listening, serving
 from mddbd.http.monitoring import Monitor
+from mddbd.http.production import unmet_requirements
 from mddbd.http.tls import tls_context
 from mddbd.logs import as_json_line
 from mddbd.operations.base import Database
@@ -106,21 +106,7 @@ async def serve_ports(settings: Settings, announce: Callable[[str], None]) -> No
 
 def check_production(settings: Settings) -> None:
     """Enforce `MDDB_PRODUCTION`. Raises `BadSettings` with every unmet requirement."""
-    secret = settings.auth_jwt_secret.get_secret_value() if settings.auth_jwt_secret else ""
-    ports = [(settings.http_enabled, settings.http_addr), (settings.mcp_enabled, settings.mcp_addr)]
-    uses_tcp = any(is_enabled and not address.socket_path for is_enabled, address in ports)
-    has_long_secret = len(secret) >= MIN_SECRET_BYTES
-    requirements = {
-        "MDDB_AUTH_ENABLED": settings.auth_enabled,
-        f"MDDB_AUTH_JWT_SECRET of {MIN_SECRET_BYTES} bytes or more": has_long_secret,
-        "MDDB_TLS_ENABLED (or MDDB_TLS_INSECURE_OK, behind a proxy that does TLS)": (
-            settings.tls_enabled or settings.tls_insecure_ok or not uses_tcp
-        ),
-        "MDDB_RATE_LIMIT_ENABLED": settings.rate_limit_enabled or not settings.http_enabled,
-        "MDDB_MCP_RATE_LIMIT_ENABLED": settings.mcp_rate_limit_enabled or not settings.mcp_enabled,
-        "MDDB_CORS_ORIGINS without `*`": "*" not in settings.cors_origins,
-    }
-    if missing := [requirement for requirement, is_met in requirements.items() if not is_met]:
+    if missing := [f"{item.variable} ({item.wanted})" for item in unmet_requirements(settings)]:
         raise BadSettings(f"MDDB_PRODUCTION needs {'; '.join(missing)}")
 
 

@@ -46,6 +46,7 @@ from mcp_endpoint.protocol.validation import (
     is_stateless,
 )
 from mcp_endpoint.transports.http.io import KEEP_ALIVE, ResponseWriter, format_event, read_body
+from mcp_endpoint.transports.http.plain_json import add_plain_json_routes
 from mcp_endpoint.transports.http.resumability import ResumableStream
 from mcp_endpoint.transports.http.sessions import SessionEntry, SessionTable
 from mcp_endpoint.transports.http.shared_sessions import SharedSessions
@@ -73,6 +74,7 @@ def add_routes(
     admit_stream: Callable[[web.Request], None] = lambda request: None,
     challenge_tool_call: ToolCallChallenge = lambda request, tool: None,
     relative_message_url: bool = False,
+    plain_json: bool = False,
 ) -> None:
     """Serve the endpoint at `path`, and end its streams when the application shuts down.
 
@@ -83,6 +85,7 @@ def add_routes(
     `challenge_tool_call` may answer a tool call with an HTTP response, such as OAuth's 403 for too
     little scope. It is not called for a batch, so a handler must still check its caller.
     `relative_message_url` makes HTTP+SSE work behind a proxy that removes a prefix from the path.
+    `plain_json` also serves `/tools` and `/resources`, without JSON-RPC.
     """
     state = _HttpState(endpoint, identify, admit_stream, challenge_tool_call)
     transport = _StreamableHttpTransport(state)
@@ -90,6 +93,8 @@ def add_routes(
     app.router.add_get(path, state.make_handler(transport.get), allow_head=False)
     app.router.add_delete(path, state.make_handler(transport.delete))
     _add_sse_routes(app, state, prefix=path.rpartition("/")[0], is_relative=relative_message_url)
+    if plain_json:
+        add_plain_json_routes(app, endpoint, identify, state.closing)
     app.on_shutdown.append(state.end_streams)
     app.on_cleanup.append(state.cancel_requests)
     if state.shared_sessions:
@@ -155,7 +160,7 @@ class _HttpState:
         self._identify = identify
         self._challenge_tool_call = challenge_tool_call
         self._streaming: set[ResponseWriter] = set()
-        self._closing = asyncio.Event()
+        self.closing = asyncio.Event()
 
     def make_handler(self, serve: Callable[[_Exchange], Awaitable[web.StreamResponse]]) -> Handler:
         """Wrap `serve` as an aiohttp handler that turns a `ProtocolError` into a response."""
@@ -164,7 +169,7 @@ class _HttpState:
         async def handle(request: web.Request) -> web.StreamResponse:
             writer = ResponseWriter(request, limits.send_seconds.value, self._streaming)
             principal = self._identify(request)
-            channel = TransportChannel("http", principal, Session(), writer.send, self._closing)
+            channel = TransportChannel("http", principal, Session(), writer.send, self.closing)
             exchange = _Exchange(request, channel, writer, limits)
             try:
                 return await serve(exchange)
@@ -188,7 +193,7 @@ class _HttpState:
 
     async def end_streams(self, app: web.Application) -> None:
         """End idle streams at once, and give streaming requests a grace period to finish."""
-        self._closing.set()
+        self.closing.set()
         self.sessions.end_all()
         asyncio.get_running_loop().call_later(_SHUTDOWN_GRACE_SECONDS, self._disconnect_streams)
 

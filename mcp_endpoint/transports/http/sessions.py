@@ -27,6 +27,9 @@ class SessionEntry:
     open_streams: int = 0
     ended: asyncio.Event = field(default_factory=asyncio.Event)
 
+    def __post_init__(self) -> None:
+        self.session.id = self.id
+
 
 def new_session_id() -> str:
     return secrets.token_hex(16)
