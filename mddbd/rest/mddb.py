@@ -1,14 +1,15 @@
 """Translation of the requests that only programs written for MDDB send."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from aiohttp import web
 from pydantic import Field
 
 from config.settings import Settings
+from mddbd.http.production import unmet_requirements
 from mddbd.limits import request_limits
 from mddbd.operations.audit import AuditEventList, ListAuditEvents
-from mddbd.operations.base import FieldMark
+from mddbd.operations.base import FieldMark, Result
 from mddbd.operations.documents.aggregates import (
     AggregateDocuments,
     AggregationResult,
@@ -36,6 +37,33 @@ class AggregateBody(AggregateDocuments):
 class AggregateResponse(AggregationResult):
     key: str | None
     values: list[FacetValue] | None
+
+
+class UnmetRequirement(Result):
+    env_var: str
+    want: str
+    reason: str
+
+
+class ComplianceStatus(Result):
+    production: bool
+    compliant: bool
+    missing: list[UnmetRequirement]
+    missing_count: int
+
+
+def describe_compliance(call: RouteCall[Any]) -> ComplianceStatus:
+    """List the requirements of MDDB_PRODUCTION that this process does not meet."""
+    missing = [
+        UnmetRequirement(env_var=item.variable, want=item.wanted, reason=item.reason)
+        for item in unmet_requirements(call.settings)
+    ]
+    return ComplianceStatus(
+        production=call.settings.production,
+        compliant=not missing,
+        missing=missing,
+        missing_count=len(missing),
+    )
 
 
 async def read_aggregation(http: web.Request, settings: Settings) -> AggregateDocuments:

@@ -302,6 +302,7 @@ ROUTES: tuple[Route[Any, Any], ...] = (
     ),
     process_route("/v1/endpoints", login.require_sign_in, list_endpoints),
     process_route("/v1/system/info", login.inspect_server, describe_system),
+    process_route("/v1/compliance-status", login.inspect_server, mddb.describe_compliance),
     process_route("/v1/mcp/clients", login.inspect_server, list_mcp_clients),
     Route("GET", "/v1/mcp/client-configs", status.get_client_configs),
     Route(

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any
@@ -38,6 +39,7 @@ from mddbd.operations.base import (
 )
 from mddbd.tools.budget import force_fit, json_size, truncate_text
 from mddbd.tools.confirmations import ask_user
+from mddbd.tools.instances import HttpInstances
 from mddbd.tools.spec import ToolSpec
 from storage.auth.permissions import Principal
 from storage.concurrency import INLINE_BYTES
@@ -78,6 +80,7 @@ class ToolRunner:
         `instance_of` gives the `Caller.instance` of a client on stdio that proposes.
         """
         self.instance_of = instance_of
+        self._http_instances = HttpInstances(has_shared_sessions=bool(settings.database_url))
         self.database = database
         self.mode = settings.mcp_mode or settings.mode
         self._write_back = settings.write_back
@@ -87,6 +90,12 @@ class ToolRunner:
         )
         self._max_items = settings.max_batch_documents
         self._limits = request_limits(settings)
+
+    def with_budget(self, budget: int) -> "ToolRunner":
+        """Return a runner for the same callers, with one result budget for every client."""
+        runner = copy(self)
+        runner._budget, runner._budget_is_default = budget, False
+        return runner
 
     def caller(self, context: Context) -> Caller:
         transport = "stdio" if context.transport == "stdio" else "mcp"
@@ -103,9 +112,13 @@ class ToolRunner:
                 client=client,
             )
         caller = _caller_without_auth(transport, self.mode, self._write_back, name)
-        if transport == "stdio" and self.mode == "propose":
+        if self.mode != "propose":
+            return caller
+        if transport == "stdio":
             return replace(caller, instance=self.instance_of(caller.author.name))
-        return caller
+        address = (TRACE.get() or Trace("")).address
+        instance = self._http_instances.instance_of(caller.author.name, address, context.session)
+        return replace(caller, instance=instance)
 
     def budget(self, context: Context) -> int:
         """Return the maximum size in bytes of a result for this request's client."""

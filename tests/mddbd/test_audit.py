@@ -52,7 +52,11 @@ async def samples(access_databases, start, tmp_path):
 async def assert_recorded(auditor, operation, request, transport, since):
     """Assert that the log has the call, and return the time of its newest event."""
     found = await events(auditor, fromNanos=since + 1)
-    own = [event for event in found if event["action"].partition(".")[2] == operation.name]
+    own = [
+        event
+        for event in found
+        if operation.name in (event.get("operation"), event["action"].removeprefix("auth."))
+    ]
     if operation.name not in ONLY_IF_REFUSED:
         assert own, operation.name
         assert (own[0]["transport"], own[0]["ip"]) == (transport, "127.0.0.1"), operation.name

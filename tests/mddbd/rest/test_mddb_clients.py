@@ -196,3 +196,16 @@ async def test_recall_completions_and_statistics_have_mddbs_fields(start, provid
 
     assert min(hit["ftsScore"], hit["vecScore"]) > 0
     assert (completions["field"], stats["quantization"]) == ("", "float16")
+
+
+async def test_the_compliance_status_names_what_production_mode_would_refuse(start):
+    client = await start(rate_limit_enabled=True, tls_insecure_ok=True)
+
+    status = await client.ok("compliance-status")
+
+    assert (status["production"], status["compliant"], status["missingCount"]) == (False, False, 3)
+    assert [item["envVar"] for item in status["missing"]] == [
+        "MDDB_AUTH_ENABLED",
+        "MDDB_AUTH_JWT_SECRET",
+        "MDDB_MCP_RATE_LIMIT_ENABLED",
+    ]
