@@ -28,6 +28,8 @@ class Snippet(Result):
     fragment: str
     matches: list[tuple[int, int]] | None = None
     """In plain text, which has no tags, the start and end of each match, in characters."""
+    match_line: int | None = None
+    """In plain text, the line of the first match."""
     heading: str | None
     start_line: int
     end_line: int
@@ -62,6 +64,8 @@ def _remove_markup(document: Document, snippets: Iterable[Snippet]) -> None:
     for snippet in snippets:
         start, end = snippet.start_offset, snippet.end_offset
         markers = [(offset, MATCH_MARKER) for offset in _match_bounds(snippet, model.body)]
+        if markers:
+            snippet.match_line = snippet.start_line + model.body.count(b"\n", start, markers[0][0])
         blocks = [block for block in model.blocks() if block.end > start and block.start < end]
         markers += [(block.start, _BLOCK_MARKER) for block in blocks if block.start > start]
         text = _visible_text(model, start, end, sorted(markers))

@@ -66,6 +66,7 @@ async def test_a_plain_snippet_has_no_markup_and_locates_its_matches(client):
     [snippet] = found["results"][0]["highlights"]
     assert snippet["fragment"] == "Été\n🐝 A swarm of bees."
     assert marked(snippet["fragment"], snippet["matches"]) == ["swarm", "bees"]
+    assert (snippet["startLine"], snippet["matchLine"]) == (1, 3)
 
     found = await client.ok("grep", pattern=r"sw\w+|BEE", regex=True, highlight=True)
     [line] = found["documents"][0]["lines"]

@@ -6,8 +6,10 @@ import { refreshTimes } from "./lib/format.js";
 import { currentRoute } from "./lib/routes.js";
 import { session } from "./lib/session.js";
 import { finishSingleSignOn } from "./lib/single-sign-on.js";
+import { leaveView, restoreView } from "./lib/view-state.js";
 import { refreshProposalCount, showBar } from "./parts/bar.js";
 import { dismissDialogs } from "./parts/dialogs.js";
+import { openSwitcher } from "./parts/switcher.js";
 import { button, notice } from "./parts/widgets.js";
 import { adminView } from "./views/admin.js";
 import { changesView } from "./views/changes.js";
@@ -40,6 +42,7 @@ const VIEWS = new Map([
 let leaving = new AbortController();
 
 async function show() {
+  leaveView();
   leaving.abort();
   dismissDialogs();
   const { signal } = (leaving = new AbortController());
@@ -55,6 +58,7 @@ async function show() {
   main.focus({ preventScroll: true });
   scrollTo(0, 0);
   shown.onShown?.();
+  restoreView(shown.title, signal);
 }
 
 /** @type {(name: string, params: URLSearchParams, signal: AbortSignal) => Promise<Shown>} */
@@ -85,6 +89,12 @@ addEventListener("keydown", (event) => {
   const box = document.getElementById("query");
   if (box) box.focus();
   else location.hash = "#/";
+});
+addEventListener("keydown", (event) => {
+  const isShortcut = (event.ctrlKey || event.metaKey) && !event.shiftKey && !event.altKey;
+  if (!isShortcut || !/^[ko]$/i.test(event.key) || session.mustSignIn) return;
+  event.preventDefault();
+  openSwitcher();
 });
 // A file dropped outside its target would otherwise replace the console in the tab.
 for (const name of /** @type {const} */ (["dragover", "drop"])) {

@@ -1,6 +1,7 @@
 // Client-side routes. They are URL fragments, so the server needs to know none of them.
 
 import { queryOf } from "./api.js";
+import { pushEntry } from "./view-state.js";
 
 /** @type {(name: string, fields?: Record<string, unknown>) => string} */
 export const href = (name, fields = {}) => `#/${name}${queryOf(fields)}`;
@@ -22,7 +23,12 @@ export function addressIn(params) {
 }
 
 /** Records a view's state in the URL without rendering the view again. @param {string} address */
-export const note = (address) => history.replaceState(null, "", address);
+export const note = (address) => history.replaceState(history.state, "", address);
+
+/** Like `note`, but Back returns to where the user is now. @param {string} address */
+export function push(address) {
+  if (location.hash !== address) pushEntry(address);
+}
 
 export const reload = () => dispatchEvent(new Event("mddbd:reload"));
 

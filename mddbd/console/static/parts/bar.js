@@ -6,20 +6,25 @@ import { count } from "../lib/format.js";
 import { go, href } from "../lib/routes.js";
 import { session } from "../lib/session.js";
 import { confirmed } from "./dialogs.js";
+import { icon } from "./icons.js";
+import { openSwitcher } from "./switcher.js";
 import { badge, button, messageOf } from "./widgets.js";
 
 const THEME = "mddbd.theme";
+/** Each page's label and icon, and then its views. @type {[string, IconName, ...string[]][]} */
 const PAGES = [
-  ["Search", ""],
-  ["Collections", "collections", "collection", "document", "edit", "history"],
-  ["Changes", "changes"],
-  ["Review", "review"],
-  ["MCP", "mcp"],
-  ["Status", "status"],
-  ["Admin", "admin"],
+  ["Search", "search", ""],
+  ["Collections", "folder", "collections", "collection", "document", "edit", "history"],
+  ["Changes", "clock", "changes"],
+  ["Review", "check", "review"],
+  ["MCP", "plug", "mcp"],
+  ["Status", "pulse", "status"],
+  ["Admin", "shield", "admin"],
 ];
 
-const proposalCount = h("span", {});
+/** @typedef {import("./icons.js").IconName} IconName */
+
+const proposalCount = h("span", { class: "count" });
 const root = document.documentElement;
 root.dataset.theme = localStorage.getItem(THEME) ?? "";
 
@@ -27,11 +32,12 @@ root.dataset.theme = localStorage.getItem(THEME) ?? "";
 export function showBar(view) {
   showProposalCount();
   const isIn = !session.mustSignIn;
-  const links = PAGES.filter(([, name]) => name !== "admin" || session.isAdmin).map(
-    ([label, ...names]) =>
+  const links = PAGES.filter(([, , name]) => name !== "admin" || session.isAdmin).map(
+    ([label, picture, ...names]) =>
       h(
         "a",
         { href: href(names[0]), "aria-current": names.includes(view) && "page" },
+        icon(picture),
         label,
         names[0] === "review" && proposalCount,
       ),
@@ -45,6 +51,7 @@ export function showBar(view) {
       "div",
       { class: "row" },
       isIn && session.me && session.isReadOnly && badge("Read-only", "warning"),
+      isIn && switcherButton(),
       themeButton(),
       isIn && session.isClosed && h("span", { class: "quiet user" }, session.me?.username),
       isIn && session.isClosed && button("Sign out", signOut, "small"),
@@ -64,18 +71,29 @@ export async function refreshProposalCount() {
   showProposalCount();
 }
 
+function switcherButton() {
+  const keys = /Mac|iPhone|iPad/.test(navigator.userAgent) ? "⌘K" : "Ctrl K";
+  const element = button("", openSwitcher, "small go-to");
+  element.ariaLabel = "Go to a document";
+  element.ariaKeyShortcuts = "Control+K Control+O Meta+K Meta+O";
+  return fill(element, icon("document"), "Go to", h("kbd", {}, keys));
+}
+
 function themeButton() {
   const isDark = () =>
     root.dataset.theme
       ? root.dataset.theme === "dark"
       : matchMedia("(prefers-color-scheme: dark)").matches;
-  const label = () => (isDark() ? "Light" : "Dark");
+  const show = () => {
+    element.ariaLabel = element.title = isDark() ? "Light" : "Dark";
+    return fill(element, icon(isDark() ? "sun" : "moon"));
+  };
   const change = () => {
     localStorage.setItem(THEME, (root.dataset.theme = isDark() ? "light" : "dark"));
-    element.textContent = label();
+    show();
   };
-  const element = button(label(), change, "small");
-  return element;
+  const element = button("", change, "icon-only");
+  return show();
 }
 
 async function signOut() {

@@ -4,6 +4,7 @@ import { get } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { number, size, time } from "../lib/format.js";
 import { hrefOf } from "../lib/routes.js";
+import { icon } from "./icons.js";
 import { badge, messageOf, notice, paged } from "./widgets.js";
 
 const PAGE = 200;
@@ -11,7 +12,7 @@ const PAGE = 200;
 /** @type {(collection: string, keyPrefix: string, signal: AbortSignal) => Promise<HTMLElement>} */
 export function tree(collection, keyPrefix, signal) {
   let offset = 0;
-  return paged(h("ul", { class: "tree" }), async () => {
+  return paged(h("ul", { class: "tree", "data-key": keyPrefix }), async () => {
     const page = await get("browse", { collection, keyPrefix, offset, limit: PAGE }, signal);
     offset = page.nextOffset;
     /** @type {Json[]} */
@@ -30,8 +31,8 @@ export function tree(collection, keyPrefix, signal) {
 function folder(collection, parent, { keyPrefix, documentCount }, signal) {
   const name = h("span", { class: "name" }, keyPrefix.slice(parent.length));
   const inside = h("div");
-  const summary = h("summary", {}, name, h("span", { class: "quiet" }, number(documentCount)));
-  const details = h("details", {}, summary, inside);
+  const summary = h("summary", {}, icon("folder"), name, h("span", { class: "quiet" }, number(documentCount)));
+  const details = h("details", { "data-key": keyPrefix }, summary, inside);
   details.ontoggle = async () => {
     if (!details.open || inside.querySelector("ul")) return;
     const failed = (/** @type {unknown} */ error) => notice("error", messageOf(error));
@@ -42,12 +43,14 @@ function folder(collection, parent, { keyPrefix, documentCount }, signal) {
 
 /** @type {(document: Json, parent: string, showsLang: boolean) => HTMLElement} */
 function leaf(document, parent, showsLang) {
+  const name = document.key.slice(parent.length) || document.key;
   const link = h(
     "a",
     { href: hrefOf("document", document) },
-    h("span", { class: "name" }, document.key.slice(parent.length) || document.key),
+    icon("document"),
+    h("span", { class: "name" }, name),
     showsLang && badge(document.lang),
-    h("span", { class: "title quiet" }, document.title),
+    h("span", { class: "title quiet" }, !name.startsWith(`${document.title}.`) && document.title),
     h("span", { class: "figure quiet" }, size(document.size)),
     h("span", { class: "figure quiet" }, time(document.updatedAt)),
   );

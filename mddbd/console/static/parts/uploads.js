@@ -1,138 +1,189 @@
-// Uploads of dropped or chosen files and folders, one request at a time.
+// Uploads into a collection, one file at a time. Nothing is replaced without the user's consent.
 
-import { ApiError, authorization, refusal, unreachable } from "../lib/api.js";
+import { authorization, get, refusal, unreachable } from "../lib/api.js";
 import { append, fill, h } from "../lib/dom.js";
-import { count } from "../lib/format.js";
+import { count, number } from "../lib/format.js";
 import { hrefOf } from "../lib/routes.js";
-import { badge, button, messageOf, toast } from "./widgets.js";
+import { pause } from "../lib/timing.js";
+import { acceptDrops, fileChooser } from "./files.js";
+import { icon } from "./icons.js";
+import { badge, button, messageOf, notice, quiet, toast } from "./widgets.js";
 
-const LISTED_SUCCESSES = 20;
+const LISTED_SUCCESSES = 5;
+const MAX_RETRIES = 10;
+/** @type {Record<string, string>} */
+const BADGES = { Stored: "good", Replaced: "good", Skipped: "", Failed: "bad" };
 
-/** @typedef {{file: File, path: string}} Picked */
+/** @typedef {import("./files.js").Picked} Picked */
 /** @typedef {{collection: string, prefix: string}} Place */
+/** @typedef {{documents: string[], attachments: string[]}} Formats */
+/** @typedef {{status: string, document?: Address, remark?: string}} Outcome */
 
-/** @type {(place: Place, onStored: () => unknown) => HTMLElement} */
-export function dropZone(place, onStored) {
-  const input = h("input", { type: "file", multiple: true, hidden: true });
+/** Files that wait for their collection's page. @type {Map<string, Picked[]>} */
+export const waitingUploads = new Map();
+
+/** @type {(place: Place, onStored: () => unknown, signal: AbortSignal) => Promise<HTMLElement>} */
+export async function dropZone(place, onStored, signal) {
+  /** @type {Formats} */
+  const formats = await get("upload-formats", { collection: place.collection }, signal);
   const [summary, list] = [h("div", { role: "status" }), h("ul", { class: "uploads" })];
-  const words = h(
-    "span",
-    { class: "quiet" },
-    "Drop Markdown, HTML, PDF or DOCX files or a folder here, or",
-  );
+  const kinds = formats.attachments.length ? "Markdown, pictures, HTML, PDF, DOCX" : "Markdown files";
   const invitation = h(
     "div",
-    { class: "row center" },
-    words,
-    button("Choose files", () => input.click(), "small"),
+    { class: "row center quiet" },
+    icon("upload"),
+    `Drop ${kinds} or a folder here`,
+    fileChooser(take, [...formats.documents, ...formats.attachments]),
   );
-  const zone = h("div", { class: "drop stack" }, invitation, input, summary, list);
+  const zone = h("div", { class: "drop stack" }, invitation, summary, list);
   let [turn, waiting] = [Promise.resolve(), 0];
 
   /** @param {Promise<Picked[]>} picked */
   function take(picked) {
-    const failed = () => void fill(summary, "The browser could not read those files.");
     if (!waiting++) fill(list); // Keep the failures of an upload in progress visible.
     turn = turn.then(async () => {
-      await picked.then((files) => storeAll(files, place, summary, list), failed);
+      await picked
+        .then((files) => storeAll(files, place, formats, summary, list))
+        .catch((error) => fill(summary, notice("error", messageOf(error))));
       waiting--;
       if (zone.isConnected) await onStored();
       else toast(summary.textContent ?? "");
     });
   }
 
-  input.onchange = () => {
-    take(Promise.resolve([...(input.files ?? [])].map((file) => ({ file, path: file.name }))));
-    input.value = "";
-  };
-  zone.ondragover = () => zone.classList.add("over");
-  zone.ondragleave = () => zone.classList.remove("over");
-  zone.ondrop = ({ dataTransfer }) => {
-    zone.classList.remove("over");
-    const items = [...(dataTransfer?.items ?? [])].filter((item) => item.kind === "file");
-    take(Promise.all(items.map(filesOf)).then((lists) => lists.flat()));
-  };
+  acceptDrops(take, signal);
+  const files = waitingUploads.get(place.collection);
+  waitingUploads.clear();
+  if (files) take(Promise.resolve(files));
   return zone;
 }
 
-/** @type {(files: Picked[], place: Place, summary: HTMLElement, list: HTMLElement) => Promise<void>} */
-async function storeAll(files, { collection, prefix }, summary, list) {
+/** @type {(files: Picked[], place: Place, formats: Formats, summary: HTMLElement, list: HTMLElement) => Promise<void>} */
+async function storeAll(files, place, formats, summary, list) {
   const total = files.reduce((sum, { file }) => sum + file.size + 1, 0);
   const bar = h("progress", { max: total, value: 0, "aria-label": "Uploaded" });
-  const doing = h("span");
-  fill(summary, h("div", { class: "row" }, bar, doing));
-  let [sent, stored] = [0, 0];
-  for (const [place, { file, path }] of files.entries()) {
-    fill(doing, `${place + 1} of ${files.length}: ${path}`);
-    try {
-      const onProgress = (/** @type {number} */ share) => (bar.value = sent + share * file.size);
-      const result = await upload(file, collection, prefix + path, onProgress);
-      const { key, document, warnings = [] } = result;
-      if (++stored <= LISTED_SUCCESSES || warnings.length) {
-        const name = document
-          ? h("a", { href: hrefOf("document", document) }, key)
-          : h("b", {}, key);
-        append(list, h("li", {}, badge("Stored", "good"), name, warnings.join("; ")));
-      }
-    } catch (error) {
-      const reason = messageOf(error)?.replace(`${file.name}: `, "");
-      append(list, h("li", {}, badge("Failed", "bad"), h("b", {}, path), reason));
-      if (error instanceof ApiError && ["unreachable", "unauthorized"].includes(error.code)) break;
+  const [doing, stopping] = [h("span", { class: "name" }), new AbortController()];
+  const stop = button("Stop", () => stopping.abort(), "small");
+  fill(summary, h("div", { class: "progress" }, bar, doing, stop));
+  const mayReplace = replacePrompt(files.length > 1);
+  const isMedia = (/** @type {Picked} */ { path }) => formats.attachments.includes(extensionOf(path));
+  // Notes go first, since an attachment is served once one links to it.
+  const ordered = files.toSorted((a, b) => Number(isMedia(a)) - Number(isMedia(b)));
+  const hasNotes = files.some(({ path }) => path.includes("/") && extensionOf(path) === "md");
+  const counts = { sent: 0, stored: 0, skipped: 0, failed: 0 };
+
+  /** @type {(picked: Picked) => Promise<Outcome>} */
+  async function store(picked) {
+    const { file, path } = picked;
+    if (!formats.documents.includes(extensionOf(path)) && !isMedia(picked)) {
+      return { status: "Skipped", remark: "This collection does not take that kind of file." };
     }
-    bar.value = sent += file.size + 1;
+    const key = place.prefix + path;
+    const onProgress = (/** @type {number} */ share) => (bar.value = counts.sent + share * file.size);
+    // In a folder of notes a PDF is an attachment, as it is in an import.
+    const fields = { collection: place.collection, key, convert: String(!hasNotes), file };
+    // A replacement expects the revision that the user was asked about.
+    for (let expectedRevision = "0"; ; ) {
+      const call = await upload({ ...fields, expectedRevision }, onProgress, stopping.signal);
+      if (call.status === 200) {
+        const { document, replaced, warnings = [] } = JSON.parse(call.response);
+        return { status: replaced ? "Replaced" : "Stored", document, remark: warnings.join("; ") };
+      }
+      const error = refusal(call.status, call.response);
+      const revision = error.code === "conflict" && JSON.parse(call.response).currentRevision;
+      const isAttachment = error.code === "conflict" && isMedia(picked) && expectedRevision === "0";
+      if (!revision && !isAttachment) throw error;
+      if (!(await mayReplace(key, Boolean(revision)))) return { status: "Skipped" };
+      expectedRevision = revision || "";
+    }
+  }
+
+  for (const [index, picked] of ordered.entries()) {
+    if (stopping.signal.aborted) break;
+    fill(doing, `${index + 1} of ${files.length}: ${picked.path}`);
+    /** @type {Outcome} */
+    const { status, document, remark } = await store(picked).catch((error) => {
+      if (["unreachable", "unauthorized"].includes(error.code)) stopping.abort();
+      return { status: "Failed", remark: messageOf(error)?.replace(`${picked.file.name}: `, "") };
+    });
+    const tally = status === "Failed" ? "failed" : status === "Skipped" ? "skipped" : "stored";
+    if (++counts[tally] <= LISTED_SUCCESSES || remark) {
+      const key = place.prefix + picked.path;
+      const name = document ? h("a", { href: hrefOf("document", document) }, key) : h("b", {}, key);
+      const row = h("li", {}, badge(status, BADGES[status]), name, remark);
+      if (tally === "failed") list.prepend(row);
+      else append(list, row);
+    }
+    bar.value = counts.sent += picked.file.size + 1;
   }
   fill(
     summary,
-    `Stored ${stored} of ${count(files.length, "file")}. A replaced text stays in its history.`,
+    h("b", {}, `Stored ${number(counts.stored)} of ${count(files.length, "file")}.`),
+    counts.skipped > 0 && ` Skipped ${number(counts.skipped)}.`,
+    counts.failed > 0 && ` ${number(counts.failed)} failed.`,
+    stopping.signal.aborted && " The upload was stopped.",
   );
 }
 
-/**
- * Uploads with XMLHttpRequest, since `fetch` cannot report upload progress.
- * @type {(file: File, collection: string, key: string, onProgress: (share: number) => void) => Promise<Json>}
- */
-function upload(file, collection, key, onProgress) {
-  const [form, call] = [new FormData(), new XMLHttpRequest()];
-  for (const [name, value] of Object.entries({ collection, key, file })) form.append(name, value);
-  return new Promise((resolve, reject) => {
-    call.open("POST", "v1/upload");
-    for (const [name, value] of Object.entries(authorization())) call.setRequestHeader(name, value);
-    call.upload.onprogress = ({ loaded, total }) => onProgress(loaded / total);
-    call.onerror = () => reject(unreachable());
-    call.onload = () =>
-      call.status === 200
-        ? resolve(JSON.parse(call.response))
-        : reject(refusal(call.status, call.response));
-    call.send(form);
-  });
-}
-
-/** @type {(item: DataTransferItem) => Promise<Picked[]>} */
-async function filesOf(item) {
-  const [entry, file] = [item.webkitGetAsEntry(), item.getAsFile()];
-  if (entry?.isDirectory) return filesIn(/** @type {FileSystemDirectoryEntry} */ (entry));
-  return file ? [{ file, path: file.name }] : [];
-}
+/** @param {string} path */
+const extensionOf = (path) => /\.([^./]+)$/.exec(path)?.[1].toLowerCase() ?? "";
 
 /**
- * Lists a folder's files, except hidden ones such as `.git`.
- * @type {(folder: FileSystemDirectoryEntry) => Promise<Picked[]>}
+ * Returns a function that asks whether to replace a key, until the user answers for all.
+ * @type {(hasSeveral: boolean) => (key: string, isDocument: boolean) => Promise<boolean>}
  */
-async function filesIn(folder) {
-  const reader = folder.createReader();
-  /** @type {Picked[][]} */
-  const found = [];
-  /** @type {() => Promise<Json[]>} */
-  const next = () => new Promise((resolve, reject) => reader.readEntries(resolve, reject));
-  for (let entries; (entries = await next()).length;) {
-    for (const entry of entries.filter((child) => !child.name.startsWith("."))) {
-      if (entry.isDirectory) {
-        found.push(await filesIn(entry));
-      } else {
-        const file = await new Promise((resolve, reject) => entry.file(resolve, reject));
-        found.push([{ file, path: entry.fullPath.slice(1) }]);
-      }
+function replacePrompt(hasSeveral) {
+  let answer = "";
+  return async (key, isDocument) => {
+    if (!answer.endsWith(" all")) {
+      const consequence = isDocument
+        ? "Replacing it changes its text and its meta. The old ones stay in its history."
+        : "Replacing it is permanent, since an attachment has no history.";
+      const labels = hasSeveral ? ["Skip", "Skip all", "Replace all", "Replace"] : ["Skip", "Replace"];
+      const buttons = labels.map((value) =>
+        h("button", { class: value === "Replace" ? "button danger" : "button", value }, value),
+      );
+      const form = h(
+        "form",
+        { method: "dialog", class: "stack" },
+        h("h2", {}, `${key} already exists`),
+        quiet(consequence),
+        hasSeveral && isDocument && quiet("Replace all also replaces attachments, permanently."),
+        h("div", { class: "row end" }, buttons),
+      );
+      const dialog = h("dialog", { "aria-label": `Replace ${key}?` }, form);
+      document.body.append(dialog);
+      dialog.showModal();
+      await new Promise((resolve) => (dialog.onclose = resolve));
+      dialog.remove();
+      answer = dialog.returnValue;
     }
+    return answer.startsWith("Replace");
+  };
+}
+
+/**
+ * Uploads with XMLHttpRequest, since `fetch` cannot report progress. It waits out a rate limit.
+ * @param {Record<string, string | File>} fields
+ * @param {(share: number) => void} onProgress
+ * @param {AbortSignal} signal Ends the waiting.
+ */
+async function upload(fields, onProgress, signal) {
+  const form = new FormData();
+  for (const [name, value] of Object.entries(fields)) form.append(name, value);
+  for (let retries = 0; ; retries++) {
+    const call = new XMLHttpRequest();
+    await new Promise((resolve, reject) => {
+      call.open("POST", "v1/upload");
+      for (const [name, value] of Object.entries(authorization())) call.setRequestHeader(name, value);
+      call.upload.onprogress = ({ loaded, total }) => onProgress(loaded / total);
+      call.onerror = () => reject(unreachable());
+      call.onload = resolve;
+      call.send(form);
+    });
+    const seconds = Number(call.getResponseHeader("Retry-After"));
+    if (!seconds || retries === MAX_RETRIES) return call;
+    await pause(seconds * 1000, signal);
+    if (signal.aborted) return call;
   }
-  return found.flat();
 }

@@ -3,6 +3,7 @@
 import { ApiError } from "../lib/api.js";
 import { append, byId, h } from "../lib/dom.js";
 import { href } from "../lib/routes.js";
+import { pagesLoaded, setPagesLoaded } from "../lib/view-state.js";
 
 const TOAST_MILLISECONDS = 5000;
 
@@ -163,16 +164,26 @@ export function breadcrumbs({ collection, key }) {
 }
 
 /**
- * Paginates a list, with a button that loads the next page.
+ * Paginates a list, with a button that loads the next page. After Back it loads as many as it had.
  * @param {HTMLElement} list
  * @param {() => Promise<{items: Child[], hasMore: boolean}>} nextPage
  */
 export async function paged(list, nextPage) {
-  const { items, hasMore } = await nextPage();
-  append(list, items);
-  if (hasMore) {
+  const name = list.dataset.key ?? list.className;
+  let pages = 0;
+
+  /** @param {number} wanted */
+  async function loadUpTo(wanted) {
+    let hasMore = true;
+    for (; hasMore && pages < wanted; pages++) {
+      const page = await nextPage();
+      append(list, page.items);
+      hasMore = page.hasMore;
+    }
+    if (!hasMore) return;
     const showMore = async () => {
-      await paged(list, nextPage);
+      await loadUpTo(pages + 1);
+      if (list.isConnected) setPagesLoaded(name, pages);
       const first = more.nextElementSibling?.querySelector("a, summary");
       if (first instanceof HTMLElement) first.focus();
       more.remove();
@@ -180,5 +191,7 @@ export async function paged(list, nextPage) {
     const more = h("li", { class: "more" }, button("Show more", showMore, "small"));
     list.append(more);
   }
+
+  await loadUpTo(pagesLoaded(name));
   return list;
 }

@@ -1,121 +1,120 @@
 // The search page, which searches as the user types.
 
-import { ApiError, get, post } from "../lib/api.js";
+import { ApiError, get } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { count, number } from "../lib/format.js";
+import { count } from "../lib/format.js";
 import { href, note } from "../lib/routes.js";
 import { session } from "../lib/session.js";
 import { attempts, pause } from "../lib/timing.js";
-import { FACET_VALUES, USUAL, facetNamesOf, facetsView } from "../parts/facets.js";
-import { MARK, hitView } from "../parts/hits.js";
-import {
-  button,
-  choice,
-  collectionChoice,
-  messageOf,
-  notice,
-  paged,
-  quiet,
-} from "../parts/widgets.js";
+import { facetsView } from "../parts/facets.js";
+import { marked } from "../parts/hits.js";
+import { icon } from "../parts/icons.js";
+import { isByPattern, pagesOf } from "../parts/searches.js";
+import { button, choice, collectionChoice, messageOf, notice, paged, quiet } from "../parts/widgets.js";
 import { welcome } from "./welcome.js";
 
-const PAGE = 20;
-const PASSAGES = { highlight: true, highlightTag: MARK, maxHighlights: 2, fragmentSize: 200 };
+const MODES = [
+  ["", "Keyword"],
+  ["hybrid", "Hybrid"],
+  ["exact", "Exact"],
+  ["regex", "Regex"],
+];
 
-/** @typedef {{q: string, collection: string, mode: string, filter: string[]}} State */
+/** @typedef {{q: string, collection: string, prefix: string, mode: string, matchCase: boolean, filter: string[]}} State */
 
 /** @type {View} */
 export async function searchView(params, signal) {
-  const stats = await get("stats", {}, signal);
-  if (!stats.collections.length) return welcome();
-  /** @type {string[]} */
-  const names = stats.collections.map((/** @type {Json} */ collection) => collection.name);
-  const largest = stats.collections.reduce((/** @type {Json} */ a, /** @type {Json} */ b) =>
-    b.documentCount > a.documentCount ? b : a,
-  ).name;
-  const hasModel = Boolean(session.config.vectorConfig);
+  /** @type {{collections: Json[]}} */
+  const { collections } = await get("collections", {}, signal);
+  const total = collections.reduce((sum, { documentCount }) => sum + documentCount, 0);
+  if (!total) return welcome(collections, signal);
+  const modes = MODES.filter(([mode]) => mode !== "hybrid" || session.config.vectorConfig);
   /** @type {State} */
   const state = {
     q: params.get("q") ?? "",
     collection: params.get("collection") ?? "",
-    mode: hasModel && params.get("mode") === "hybrid" ? "hybrid" : "",
+    prefix: params.get("prefix") ?? "",
+    mode: modes.find(([mode]) => mode === params.get("mode"))?.[0] ?? "",
+    matchCase: params.has("matchCase"),
     filter: params.getAll("filter"),
   };
   const box = h("input", { id: "query", type: "search", value: state.q, autocomplete: "off" });
-  box.ariaLabel = box.placeholder = `Search ${count(stats.totalDocuments, "document")}`;
+  box.ariaLabel = box.placeholder = `Search ${count(total, "document")}`;
+  const caseBox = h("input", { type: "checkbox", checked: state.matchCase });
+  caseBox.onchange = () => search({ matchCase: caseBox.checked });
+  const matchCase = h("label", { class: "check" }, caseBox, "Match case");
   const summary = h("div", { class: "stack", role: "status" });
   const [results, facets] = [h("div"), h("aside", { class: "facets", "aria-label": "Filters" })];
   const nextAttempt = attempts(signal);
-  /** @type {Map<string, string[]>} */
+  /** @type {Map<string, Promise<string[]>>} */
   const facetNames = new Map();
 
   /** @param {Partial<State>} changes */
   async function search(changes, delay = 0) {
     Object.assign(state, changes);
+    matchCase.hidden = !isByPattern(state.mode);
     const attempt = nextAttempt();
     await pause(delay, attempt);
     if (attempt.aborted) return;
     note(href("", state));
+    results.ariaBusy = "true";
     try {
-      await (state.q.trim() ? showHits({ ...state }, attempt) : showRecent(attempt));
+      await showHits({ ...state }, attempt);
     } catch (error) {
       const message = messageOf(error);
       if (!message) return;
-      fill(summary, notice("error", message));
+      fill(summary, notice("error", message, errorPosition(message, state.q)));
       fill(results);
     }
+    results.ariaBusy = null;
+  }
+
+  /** Loads a collection's facet names once. A search goes on without them if that fails. */
+  function facetNamesOf(/** @type {string} */ collection) {
+    const names =
+      facetNames.get(collection) ??
+      get("facets", { collection }, signal).then(
+        (chosen) => chosen.facets,
+        () => [],
+      );
+    facetNames.set(collection, names);
+    return names;
   }
 
   /** @param {State} asked @param {AbortSignal} attempt */
   async function showHits(asked, attempt) {
-    const source = asked.collection || largest;
-    if (!facetNames.has(source)) facetNames.set(source, await facetNamesOf(source, attempt));
-    const facetBy = new Set([
-      ...(facetNames.get(source) ?? []),
-      ...(asked.collection ? [] : USUAL),
-    ]);
-    const pages = pagesOf(asked, [...facetBy], attempt);
-    /** @type {Json} */
-    let first;
+    const { collection, prefix, q, mode } = asked;
+    const scope = { collection, keyPrefix: prefix, filterMeta: filterOf(asked) };
+    const names = facetNamesOf(collection);
+    const facetBy = q.trim() && !isByPattern(mode) ? await names : [];
+    const nextPage = pagesOf({ ...asked, scope, facetBy }, attempt);
+    /** @type {import("../parts/searches.js").Page[]} */
+    const pages = [];
     const list = await paged(h("ol", { class: "hits" }), async () => {
-      const { page, hasMore } = await pages();
-      first ??= page;
-      return { items: page.results.map(hitView), hasMore };
+      const page = await nextPage();
+      pages[0] ??= page;
+      return page;
     });
-    const retry = (/** @type {string} */ q) => search({ q: (box.value = q) });
-    fill(summary, summaryOf(first, retry));
+    const { response } = pages[0];
+    const spelt = response.suggestion?.replace(/ \S+\*$/, "");
+    const leaveFolder = prefix && button(`In ${prefix} ✕`, () => search({ prefix: "" }), "small");
+    if (leaveFolder) leaveFolder.ariaLabel = `Search outside ${prefix} too`;
+    fill(
+      summary,
+      h(
+        "div",
+        { class: "row" },
+        quiet(pages[0].summary),
+        leaveFolder,
+        spelt && button(`Search for “${spelt}”`, () => search({ q: (box.value = spelt) }), "small"),
+      ),
+      [...(response.warnings ?? []), response.hint].map((text) => text && notice("info", text)),
+    );
     fill(results, list);
     const focused = /** @type {HTMLElement | null} */ (document.activeElement)?.dataset.facet;
-    fill(facets, facetsView(first.facets ?? {}, filterOf(asked), toggle));
+    const matches = response.totalMatches ?? response.total;
+    fill(facets, facetsView(response.facets ?? {}, scope.filterMeta, matches, toggle));
     [...facets.querySelectorAll("input")].find((input) => input.dataset.facet === focused)?.focus();
-  }
-
-  /** @param {AbortSignal} attempt */
-  async function showRecent(attempt) {
-    const request = {
-      collection: state.collection,
-      sort: "updatedAt",
-      limit: 8,
-      includeContent: false,
-    };
-    const documents = await post("search", request, attempt);
-    const keys = [
-      h("kbd", {}, "/"),
-      " to search, ",
-      h("kbd", {}, "↓"),
-      h("kbd", {}, "↑"),
-      " to choose.",
-    ];
-    fill(summary, quiet("Recently changed. ", h("span", { class: "keys" }, keys)));
-    fill(
-      results,
-      h(
-        "ol",
-        { class: "hits" },
-        documents.map((/** @type {Json} */ document) => hitView({ document })),
-      ),
-    );
-    fill(facets);
   }
 
   /** @param {string} name @param {string} value */
@@ -132,65 +131,33 @@ export async function searchView(params, signal) {
     await searching;
     if (!signal.aborted) results.querySelector("a")?.click();
   };
-  const modes = [
-    ["", "Keyword"],
-    ["hybrid", "Hybrid"],
-  ];
+  const names = collections.map(({ name }) => name);
   const form = h(
     "form",
     { class: "search-form", role: "search", onsubmit: openFirst },
-    box,
-    collectionChoice(names, state.collection, (collection) => search({ collection, filter: [] })),
-    hasModel && choice("Search mode", modes, state.mode, (mode) => search({ mode })),
+    h("label", { class: "search-box" }, icon("search"), box),
+    choice("Search mode", modes, state.mode, (mode) => search({ mode })),
+    matchCase,
+    collectionChoice(names, state.collection, (collection) =>
+      search({ collection, prefix: "", filter: [] }),
+    ),
   );
   const onkeydown = (/** @type {KeyboardEvent} */ event) => moveFocus(event, box, results);
-  const columns = h(
-    "div",
-    { class: "with-aside" },
-    h("div", { class: "stack" }, summary, results),
-    facets,
-  );
   const node = h(
     "div",
-    { class: "page stack", onkeydown },
+    { class: "page stack search", onkeydown },
     h("h1", { class: "unseen" }, "Search"),
     form,
-    columns,
+    h("div", { class: "search-results" }, h("div", { class: "stack" }, summary, results), facets),
   );
   await search({});
   return { title: "Search", node, onShown: () => box.focus() };
 }
 
-/** @param {State} state @param {string[]} facetBy @param {AbortSignal} signal */
-function pagesOf(state, facetBy, signal) {
-  const request = {
-    ...PASSAGES,
-    collection: state.collection,
-    filterMeta: filterOf(state),
-    facetBy,
-    facetMaxValues: FACET_VALUES,
-    includeContent: false,
-  };
-  let offset = 0;
-  return async () => {
-    if (state.mode === "hybrid") {
-      const page = await post("hybrid-search", { ...request, query: state.q, topK: PAGE }, signal);
-      return { page, hasMore: false };
-    }
-    const page = await post(
-      "fts",
-      { ...request, query: asTyped(state.q), limit: PAGE, offset },
-      signal,
-    );
-    offset += page.total;
-    return { page, hasMore: offset < page.totalMatches && page.total > 0 };
-  };
-}
-
-/** Also matches the last word as a prefix, since it may be unfinished. @param {string} query */
-function asTyped(query) {
-  const last = /(?:^|\s)([\p{L}\p{N}]{2,})$/u.exec(query)?.[1];
-  return last && !/["*]|\b(AND|OR|NOT)\b/.test(query) ? `${query} ${last}*` : query;
+/** Marks the character of a pattern that an error names. @param {string} message @param {string} pattern */
+function errorPosition(message, pattern) {
+  const position = Number(/ at character (\d+)/.exec(message)?.[1]);
+  return position > 0 && h("code", {}, marked([...pattern], [[position - 1, position]]));
 }
 
 /** @param {State} state */
@@ -204,27 +171,6 @@ function filterOf({ filter }) {
     throw new ApiError("invalid_request", "The filter in this address is not valid.");
   }
   return byName;
-}
-
-/** @param {Json} page @param {(query: string) => unknown} retry */
-function summaryOf({ total, totalMatches, searchStats, suggestion, warnings = [], hint }, retry) {
-  const found =
-    totalMatches === undefined
-      ? `The best ${number(total)}`
-      : count(totalMatches, "match", "matches");
-  const spelt = suggestion?.replace(/ \S+\*$/, "");
-  return [
-    h(
-      "div",
-      { class: "row" },
-      quiet(
-        total ? found : "Nothing matches",
-        searchStats && ` in ${number(searchStats.durationMs)} ms`,
-      ),
-      spelt && button(`Search for “${spelt}”`, () => retry(spelt), "small"),
-    ),
-    [...warnings, hint].filter(Boolean).map((text) => notice("info", text)),
-  ];
 }
 
 /** @param {KeyboardEvent} event @param {HTMLInputElement} box @param {HTMLElement} results */
