@@ -24,7 +24,8 @@ export function facetsView(facets, chosen, total, onToggle) {
       const onchange = () => onToggle(name, value);
       const box = h("input", { type: "checkbox", checked: picked.includes(value), onchange });
       box.dataset.facet = JSON.stringify([name, value]);
-      const figure = counts.has(value) && h("span", { class: "quiet" }, number(counts.get(value) ?? 0));
+      const figure =
+        counts.has(value) && h("span", { class: "quiet" }, number(counts.get(value) ?? 0));
       return h("label", { title: value }, box, h("span", { class: "name" }, value), figure);
     });
     return h("fieldset", {}, h("legend", {}, name.replaceAll("_", " ")), h("div", {}, boxes));

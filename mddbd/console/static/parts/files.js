@@ -27,7 +27,10 @@ export function acceptDrops(/** @type {OnFiles} */ onFiles, /** @type {AbortSign
 }
 
 /** Builds a button that opens the browser's file dialog. */
-export function fileChooser(/** @type {OnFiles} */ onFiles, /** @type {string[]} */ extensions = []) {
+export function fileChooser(
+  /** @type {OnFiles} */ onFiles,
+  /** @type {string[]} */ extensions = [],
+) {
   const accept = extensions.map((extension) => `.${extension}`).join(",");
   const input = h("input", { type: "file", multiple: true, hidden: true, accept });
   input.onchange = () => {

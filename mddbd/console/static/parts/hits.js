@@ -9,7 +9,10 @@ export function hitView({ document, highlights = [] }) {
   /** @type {Json[]} */
   const snippets = highlights;
   const at = (/** @type {Json} */ snippet) =>
-    hrefOf("document", document, { section: snippet?.heading, line: snippet?.matchLine ?? snippet?.startLine });
+    hrefOf("document", document, {
+      section: snippet?.heading,
+      line: snippet?.matchLine ?? snippet?.startLine,
+    });
   return card(
     document,
     at(snippets[0]),
@@ -23,7 +26,8 @@ export function hitView({ document, highlights = [] }) {
 export function linesView(found) {
   /** @type {Json[]} */
   const lines = found.lines;
-  const at = (/** @type {Json} */ { section, line }) => hrefOf("document", found, { section, line });
+  const at = (/** @type {Json} */ { section, line }) =>
+    hrefOf("document", found, { section, line });
   const rows = lines.map((line) =>
     h(
       "a",
@@ -41,13 +45,21 @@ function card({ collection, key, title, updatedAt }, address, content) {
     "li",
     { class: "hit" },
     h("a", { class: "hit-title", href: address }, title),
-    h("p", { class: "quiet path" }, `${collection} / ${key}`, updatedAt && [" · ", time(updatedAt)]),
+    h(
+      "p",
+      { class: "quiet path" },
+      `${collection} / ${key}`,
+      updatedAt && [" · ", time(updatedAt)],
+    ),
     content,
   );
 }
 
 /** Shows a snippet's blocks on one line, after its section's heading. */
-function snippetView(/** @type {Json} */ { fragment, matches, heading }, /** @type {string} */ title) {
+function snippetView(
+  /** @type {Json} */ { fragment, matches, heading },
+  /** @type {string} */ title,
+) {
   const text = [...fragment.replace(/(?<=[.:!?。])\n/g, " ")];
   const headingEnd = `${fragment}\n`.startsWith(`${heading}\n`) ? [...heading].length : 0;
   const label = headingEnd ? marked(text, matches, 0, headingEnd) : heading;

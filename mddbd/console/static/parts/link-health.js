@@ -47,7 +47,11 @@ export async function linkHealth(collection, keyPrefix, mayEdit, signal) {
   /** @param {string} key @param {string} [lang] */
   function documentRow(key, lang) {
     const address = hrefOf("document", { collection, key, lang });
-    return h("li", {}, h("a", { href: address }, icon("document"), h("span", { class: "name" }, key)));
+    return h(
+      "li",
+      {},
+      h("a", { href: address }, icon("document"), h("span", { class: "name" }, key)),
+    );
   }
 
   const sections = await Promise.all([

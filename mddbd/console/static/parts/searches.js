@@ -40,11 +40,19 @@ function listDocuments({ scope }, signal) {
   const limit = HITS_PER_PAGE;
   let offset = 0;
   return async () => {
-    const request = { ...scope, sort: "updatedAt", includeContent: false, limit: limit + 1, offset };
+    const request = {
+      ...scope,
+      sort: "updatedAt",
+      includeContent: false,
+      limit: limit + 1,
+      offset,
+    };
     /** @type {Json[]} */
     const documents = await post("search", request, signal);
     offset += limit;
-    const found = isFiltered ? "The documents with these filters, newest first" : "Recently changed";
+    const found = isFiltered
+      ? "The documents with these filters, newest first"
+      : "Recently changed";
     return {
       items: documents.slice(0, limit).map((document) => hitView({ document })),
       hasMore: documents.length > limit,
@@ -101,7 +109,9 @@ function rankHits({ q, mode, facetBy, scope }, signal) {
     response.facets = Object.assign({}, response.facets, ...facets);
     const { results, total, totalMatches } = response;
     offset += total;
-    const found = totalMatches ? count(totalMatches, "match", "matches") : `The best ${number(total)}`;
+    const found = totalMatches
+      ? count(totalMatches, "match", "matches")
+      : `The best ${number(total)}`;
     return {
       items: results.map(hitView),
       hasMore: total > 0 && offset < totalMatches,

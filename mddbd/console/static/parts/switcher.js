@@ -65,7 +65,10 @@ export function openSwitcher() {
     try {
       const { documents } = await get("suggest", { q: input.value }, attempt);
       const caption = input.value.trim() ? "" : "Recently changed";
-      fill(status, documents.length ? caption && quiet(caption) : quiet("No document is named so."));
+      fill(
+        status,
+        documents.length ? caption && quiet(caption) : quiet("No document is named so."),
+      );
       fill(list, documents.map(option));
       select(0);
     } catch (error) {

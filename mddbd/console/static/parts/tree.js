@@ -31,7 +31,13 @@ export function tree(collection, keyPrefix, signal) {
 function folder(collection, parent, { keyPrefix, documentCount }, signal) {
   const name = h("span", { class: "name" }, keyPrefix.slice(parent.length));
   const inside = h("div");
-  const summary = h("summary", {}, icon("folder"), name, h("span", { class: "quiet" }, number(documentCount)));
+  const summary = h(
+    "summary",
+    {},
+    icon("folder"),
+    name,
+    h("span", { class: "quiet" }, number(documentCount)),
+  );
   const details = h("details", { "data-key": keyPrefix }, summary, inside);
   details.ontoggle = async () => {
     if (!details.open || inside.querySelector("ul")) return;

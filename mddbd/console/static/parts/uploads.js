@@ -27,7 +27,9 @@ export async function dropZone(place, onStored, signal) {
   /** @type {Formats} */
   const formats = await get("upload-formats", { collection: place.collection }, signal);
   const [summary, list] = [h("div", { role: "status" }), h("ul", { class: "uploads" })];
-  const kinds = formats.attachments.length ? "Markdown, pictures, HTML, PDF, DOCX" : "Markdown files";
+  const kinds = formats.attachments.length
+    ? "Markdown, pictures, HTML, PDF, DOCX"
+    : "Markdown files";
   const invitation = h(
     "div",
     { class: "row center quiet" },
@@ -66,7 +68,8 @@ async function storeAll(files, place, formats, summary, list) {
   const stop = button("Stop", () => stopping.abort(), "small");
   fill(summary, h("div", { class: "progress" }, bar, doing, stop));
   const mayReplace = replacePrompt(files.length > 1);
-  const isMedia = (/** @type {Picked} */ { path }) => formats.attachments.includes(extensionOf(path));
+  const isMedia = (/** @type {Picked} */ { path }) =>
+    formats.attachments.includes(extensionOf(path));
   // Notes go first, since an attachment is served once one links to it.
   const ordered = files.toSorted((a, b) => Number(isMedia(a)) - Number(isMedia(b)));
   const hasNotes = files.some(({ path }) => path.includes("/") && extensionOf(path) === "md");
@@ -79,11 +82,12 @@ async function storeAll(files, place, formats, summary, list) {
       return { status: "Skipped", remark: "This collection does not take that kind of file." };
     }
     const key = place.prefix + path;
-    const onProgress = (/** @type {number} */ share) => (bar.value = counts.sent + share * file.size);
+    const onProgress = (/** @type {number} */ share) =>
+      (bar.value = counts.sent + share * file.size);
     // In a folder of notes a PDF is an attachment, as it is in an import.
     const fields = { collection: place.collection, key, convert: String(!hasNotes), file };
     // A replacement expects the revision that the user was asked about.
-    for (let expectedRevision = "0"; ; ) {
+    for (let expectedRevision = "0"; ;) {
       const call = await upload({ ...fields, expectedRevision }, onProgress, stopping.signal);
       if (call.status === 200) {
         const { document, replaced, warnings = [] } = JSON.parse(call.response);
@@ -139,7 +143,9 @@ function replacePrompt(hasSeveral) {
       const consequence = isDocument
         ? "Replacing it changes its text and its meta. The old ones stay in its history."
         : "Replacing it is permanent, since an attachment has no history.";
-      const labels = hasSeveral ? ["Skip", "Skip all", "Replace all", "Replace"] : ["Skip", "Replace"];
+      const labels = hasSeveral
+        ? ["Skip", "Skip all", "Replace all", "Replace"]
+        : ["Skip", "Replace"];
       const buttons = labels.map((value) =>
         h("button", { class: value === "Replace" ? "button danger" : "button", value }, value),
       );
@@ -175,7 +181,8 @@ async function upload(fields, onProgress, signal) {
     const call = new XMLHttpRequest();
     await new Promise((resolve, reject) => {
       call.open("POST", "v1/upload");
-      for (const [name, value] of Object.entries(authorization())) call.setRequestHeader(name, value);
+      for (const [name, value] of Object.entries(authorization()))
+        call.setRequestHeader(name, value);
       call.upload.onprogress = ({ loaded, total }) => onProgress(loaded / total);
       call.onerror = () => reject(unreachable());
       call.onload = resolve;

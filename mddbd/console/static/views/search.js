@@ -10,7 +10,15 @@ import { facetsView } from "../parts/facets.js";
 import { marked } from "../parts/hits.js";
 import { icon } from "../parts/icons.js";
 import { isByPattern, pagesOf } from "../parts/searches.js";
-import { button, choice, collectionChoice, messageOf, notice, paged, quiet } from "../parts/widgets.js";
+import {
+  button,
+  choice,
+  collectionChoice,
+  messageOf,
+  notice,
+  paged,
+  quiet,
+} from "../parts/widgets.js";
 import { welcome } from "./welcome.js";
 
 const MODES = [

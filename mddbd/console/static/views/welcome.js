@@ -8,7 +8,17 @@ import { answered, confirmed } from "../parts/dialogs.js";
 import { acceptDrops, fileChooser } from "../parts/files.js";
 import { icon } from "../parts/icons.js";
 import { waitingUploads } from "../parts/uploads.js";
-import { badge, button, card, field, linkButton, messageOf, quiet, snippet, toast } from "../parts/widgets.js";
+import {
+  badge,
+  button,
+  card,
+  field,
+  linkButton,
+  messageOf,
+  quiet,
+  snippet,
+  toast,
+} from "../parts/widgets.js";
 
 /** @type {(collections: Json[], signal: AbortSignal) => Shown} */
 export function welcome(collections, signal) {
@@ -63,8 +73,14 @@ function waysToAdd(writable, signal) {
         ),
         snippet("mddbd import ~/notes --collection notes"),
       ),
-    card("Use the API", snippet(`curl ${new URL("v1/add", location.href)}${key} \\\n  -d ${quoted}`)),
-    card("Let an agent write", h("div", { class: "row" }, linkButton("Connect an agent", href("mcp")))),
+    card(
+      "Use the API",
+      snippet(`curl ${new URL("v1/add", location.href)}${key} \\\n  -d ${quoted}`),
+    ),
+    card(
+      "Let an agent write",
+      h("div", { class: "row" }, linkButton("Connect an agent", href("mcp"))),
+    ),
   ];
 }
 
@@ -76,7 +92,11 @@ async function upload(files, writable) {
   const folder = /^[^/]+\//.exec(files[0]?.path ?? "")?.[0] ?? "";
   const root = files.every(({ path }) => path.startsWith(folder)) ? folder : "";
   const question = `Upload ${count(files.length, "file")}`;
-  const select = h("select", {}, writable.map((name) => h("option", { value: name }, name)));
+  const select = h(
+    "select",
+    {},
+    writable.map((name) => h("option", { value: name }, name)),
+  );
   const collection = session.mayWrite("*")
     ? await answered(question, "Collection", root.slice(0, -1) || writable[0] || "notes", "Upload")
     : (await confirmed(question, field("Collection", select), "Upload", "primary")) && select.value;
