@@ -74,7 +74,7 @@ export async function refreshProposalCount() {
 function switcherButton() {
   const keys = /Mac|iPhone|iPad/.test(navigator.userAgent) ? "⌘K" : "Ctrl K";
   const element = button("", openSwitcher, "small go-to");
-  element.ariaLabel = "Go to a document";
+  element.title = "Go to a document by its name";
   element.ariaKeyShortcuts = "Control+K Control+O Meta+K Meta+O";
   return fill(element, icon("document"), "Go to", h("kbd", {}, keys));
 }

@@ -106,7 +106,7 @@ export async function searchView(params, signal) {
     const { response } = pages[0];
     const spelt = response.suggestion?.replace(/ \S+\*$/, "");
     const leaveFolder = prefix && button(`In ${prefix} ✕`, () => search({ prefix: "" }), "small");
-    if (leaveFolder) leaveFolder.ariaLabel = `Search outside ${prefix} too`;
+    if (leaveFolder) leaveFolder.title = `Search outside ${prefix} too`;
     fill(
       summary,
       h(
