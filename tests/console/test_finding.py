@@ -140,13 +140,18 @@ def test_a_dropped_vault_replaces_nothing_unasked(serve, workspace):
 def test_only_what_can_work_is_offered(serve, workspace):
     workspace.write({"site/a.md": "# A", "site/bad.md": b"\xff"})
     visit = serve(
-        "--watch=site=site", MDDB_AUTH_ENABLED="true", MDDB_AUTH_JWT_SECRET="s" * 32, MDDB_AUTH_ADMIN_PASSWORD=PASSWORD
+        "--watch=site=site",
+        MDDB_AUTH_ENABLED="true",
+        MDDB_AUTH_JWT_SECRET="s" * 32,
+        MDDB_AUTH_ADMIN_PASSWORD=PASSWORD,
     )
     page, rest = visit.page, visit.daemon.rest
     token = rest("auth/login", username="admin", password=PASSWORD)["token"]
     rest("auth/register", token, username="ann", password=PASSWORD)
     for collection in ("site", "drafts"):
-        rest("auth/permissions", token, username="ann", collection=collection, read=True, write=True)
+        rest(
+            "auth/permissions", token, username="ann", collection=collection, read=True, write=True
+        )
     visit.open("collections")
     page.get_by_label("Username").fill("ann")
     page.get_by_label("Password", exact=True).fill(PASSWORD)
