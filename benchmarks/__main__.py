@@ -7,7 +7,18 @@ from pathlib import Path
 
 import click
 
-from benchmarks import audit, commands, grep, history, quality, semantic, speed, workloads
+from benchmarks import (
+    audit,
+    commands,
+    grep,
+    history,
+    moves,
+    quality,
+    scale,
+    semantic,
+    speed,
+    workloads,
+)
 from benchmarks.datasets import DataSets, Unavailable
 from benchmarks.measures import Figures, Table
 from benchmarks.processes import SCRATCH
@@ -23,9 +34,10 @@ _DEFAULT = (
     "commands",
     "audit",
     "history",
+    "move",
     "hybrid",
 )
-_EXTRA = ("whoosh", "postgres", "large", "embedding", "vectors")
+_EXTRA = ("whoosh", "postgres", "large", "scale", "embedding", "vectors")
 
 
 @click.command()
@@ -42,6 +54,13 @@ _EXTRA = ("whoosh", "postgres", "large", "embedding", "vectors")
 )
 @click.option("--documents", default=20_000, type=click.IntRange(2000), show_default=True)
 @click.option("--queries", default=1000, type=click.IntRange(100, 10_000), show_default=True)
+@click.option(
+    "--copies",
+    default=10,
+    type=click.IntRange(1),
+    show_default=True,
+    help="How many copies of the AWS corpus `scale` loads.",
+)
 @click.option(
     "--meilisearch", "program", default="meilisearch", help="Path of the Meilisearch binary."
 )
@@ -65,6 +84,7 @@ def main(
     url: str | None,
     documents: int,
     queries: int,
+    copies: int,
     program: str,
     data_folder: Path | None,
     cache_folder: Path,
@@ -108,10 +128,12 @@ def main(
         "commands": lambda: commands.compare(workloads.generated(2000)),
         "audit": lambda: audit.compare(workloads.generated(2000)),
         "history": lambda: history.measure(data.opensearch()),
+        "move": lambda: moves.measure(documents // 2),
         "hybrid": lambda: quality.hybrid(data, cache_folder),
         "whoosh": lambda: {"whoosh": speed.stock_whoosh(generated())},
         "postgres": lambda: {"mddbd-postgres": speed.mddbd_on_postgres(generated())},
         "large": ten_times_larger,
+        "scale": lambda: scale.compare(data.aws(), copies, queries),
         "embedding": lambda: semantic.embedding(data),
         "vectors": lambda: semantic.vectors(data, 10 * documents, cache_folder),
     }

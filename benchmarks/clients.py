@@ -54,6 +54,17 @@ class _HttpClient:
             raise RuntimeError(f"{self.url}{path} answered {response.status}: {content[:300]!r}")
         return orjson.loads(content)
 
+    def download(self, path: str, body: bytes | None) -> int:
+        """Send a POST, or a GET if there is no body. Discard the response, and return its size."""
+        headers = {"Content-Type": "application/json"}
+        self._connection.request("GET" if body is None else "POST", path, body, headers)
+        response = self._connection.getresponse()
+        if response.status >= 300:
+            raise RuntimeError(
+                f"{self.url}{path} answered {response.status}: {response.read(300)!r}"
+            )
+        return sum(map(len, iter(lambda: response.read(1 << 20), b"")))
+
     def reconnect(self) -> None:
         self._connection.close()
 

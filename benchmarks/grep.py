@@ -4,9 +4,7 @@ import shutil
 import statistics
 import subprocess
 import tempfile
-import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -15,12 +13,11 @@ import orjson
 
 from benchmarks.clients import MddbClient
 from benchmarks.datasets import Document, Unavailable
-from benchmarks.measures import Figures, Table, time_seconds
+from benchmarks.measures import Figures, Table, health_milliseconds, time_seconds
 from benchmarks.processes import SCRATCH, Mddbd, serving_mddbd
 
 _COLLECTION = "pages"
 _RUNS = 5
-_HEALTH_INTERVAL_SECONDS = 0.002
 _MIB = 1 << 20
 
 
@@ -74,7 +71,7 @@ def measure(server: Mddbd, folder: Path) -> Table:
         for search in SEARCHES.values():
             _grep(server.client, search)
 
-    health = _health_milliseconds(MddbClient(server.client.url), search_all)
+    health = health_milliseconds(server.client.url, search_all)
     ours["health p50 ms meanwhile"] = statistics.median(health)
     ours["health p99 ms meanwhile"] = statistics.quantiles(health, n=100)[98]
     ours["longest health ms meanwhile"] = max(health)
@@ -97,14 +94,3 @@ def _ripgrep(folder: Path, search: Search) -> int:
         "--line-number" if search.output == "lines" else "--files-with-matches",
     ]
     return subprocess.check_output(["rg", *flags, "--", search.pattern, folder]).count(b"\n")
-
-
-def _health_milliseconds(client: MddbClient, work: Callable[[], None]) -> list[float]:
-    milliseconds = []
-    with ThreadPoolExecutor() as pool:
-        working = pool.submit(work)
-        while not working.done():
-            milliseconds.append(1000 * time_seconds(lambda: client.call("/health", method="GET")))
-            time.sleep(_HEALTH_INTERVAL_SECONDS)
-        working.result()
-    return milliseconds

@@ -4,7 +4,8 @@ import asyncio
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ Table = dict[str, Figures]
 """The result of a benchmark: the figures of each server, collection or language."""
 
 _CONCURRENCY = 32
+_PROBE_INTERVAL_SECONDS = 0.01
 
 
 class Latency(NamedTuple):
@@ -33,6 +35,22 @@ def time_seconds(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
+
+
+def probe_milliseconds(probe: Callable[[], object], work: Callable[[], object]) -> list[float]:
+    """Time a request again and again, for as long as other work runs."""
+    milliseconds: list[float] = []
+    with ThreadPoolExecutor() as pool:
+        working = pool.submit(work)
+        while not (milliseconds and working.done()):
+            milliseconds.append(1000 * time_seconds(probe))
+            wait([working], _PROBE_INTERVAL_SECONDS)
+        working.result()
+    return milliseconds
+
+
+def health_milliseconds(url: str, work: Callable[[], object]) -> list[float]:
+    return probe_milliseconds(partial(MddbClient(url).call, "/health", method="GET"), work)
 
 
 def load_seconds(client: SearchClient, collection: str, documents: Sequence[Document]) -> float:
@@ -55,11 +73,16 @@ def latency(client: SearchClient, collection: str, queries: Iterable[str]) -> La
 
 
 def latency_during_load(
-    client: MddbClient, collection: str, queries: Iterable[str], documents: Sequence[Document]
+    client: MddbClient,
+    collection: str,
+    queries: Iterable[str],
+    loaded: str,
+    documents: Sequence[Document],
 ) -> Latency:
+    """Measure the searches of one collection, while documents are loaded into `loaded`."""
     loader = MddbClient(client.url)
     with ThreadPoolExecutor() as pool:
-        loading = pool.submit(loader.load, collection, loader.batches(collection, documents))
+        loading = pool.submit(loader.load, loaded, loader.batches(loaded, documents))
         measured = latency(client, collection, takewhile(lambda _: not loading.done(), queries))
         loading.result()
     return measured

@@ -40,14 +40,7 @@ class ServerProcess:
 
     def start(self, more_settings: Mapping[str, str] = {}) -> None:
         """Start the server, and return once its ports accept connections."""
-        environment = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith(("MDDB_", "MEILI_"))
-        }
-        # An installed package has its bytecode, where a checkout would be compiled at each start.
-        environment.pop("PYTHONDONTWRITEBYTECODE", None)
-        environment |= {**self._settings, **more_settings}
+        environment = {**self._environment(), **more_settings}
         log = self.folder / "server.log"
         with log.open("wb") as output:
             self._process = subprocess.Popen(
@@ -61,6 +54,13 @@ class ServerProcess:
                 return
             time.sleep(0.005)
         raise RuntimeError(f"{self._command[0]} did not start: {log.read_text()}")
+
+    def run(self, *arguments: str) -> None:
+        """Run another command of the server's program, in its folder and with its settings."""
+        command = [self._command[0], *arguments]
+        subprocess.run(
+            command, cwd=self.folder, env=self._environment(), check=True, stdout=subprocess.DEVNULL
+        )
 
     def stop(self) -> None:
         self._process.terminate()
@@ -85,6 +85,16 @@ class ServerProcess:
             with suppress(psutil.NoSuchProcess):
                 total += sum(process.cpu_times()[:4])  # This includes children that have exited.
         return total
+
+    def _environment(self) -> dict[str, str]:
+        environment = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("MDDB_", "MEILI_"))
+        }
+        # An installed package has its bytecode, where a checkout would be compiled at each start.
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        return {**environment, **self._settings}
 
     def _process_tree(self) -> list[psutil.Process]:
         parent = psutil.Process(self._process.pid)

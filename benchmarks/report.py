@@ -6,6 +6,7 @@ from typing import NamedTuple
 from benchmarks.commands import BASELINE, COMMANDS
 from benchmarks.grep import SEARCHES
 from benchmarks.measures import Table
+from benchmarks.scale import MANY, ONE
 
 
 class Figure(NamedTuple):
@@ -87,6 +88,21 @@ TARGETS = (
     _growth("load s", 12),
     _growth("memory MiB", 3),
     Target(Figure("large", "mddbd-10x", "restart s"), at_most=1.5),
+    *(
+        Target(Figure("move", column, "longest other write ms"), at_most=500)
+        for column in ("stored", "write-back")
+    ),
+    Target(
+        Figure("postgres", "mddbd-postgres", "snippets p99 ms beside a load"),
+        Figure("postgres", "mddbd-postgres", _P99),
+        at_most=5,
+    ),
+    _ratio("scale", MANY, ONE, "load s", at_most=12),
+    _ratio("scale", MANY, ONE, "passages p50 ms", at_most=5),
+    _ratio("scale", MANY, ONE, "questions p50 ms", at_most=5),
+    _ratio("scale", MANY, ONE, "memory MiB", at_most=3),
+    Target(Figure("scale", MANY, "longest health ms in the load"), at_most=100),
+    Target(Figure("scale", "longest health ms", "any operation"), at_most=100),
     Target(Figure("vectors", "mddbd", "recall@10"), at_least=0.95),
     Target(Figure("vectors", "mddbd", "out-of-domain recall@10"), at_least=0.95),
     Target(Figure("vectors", "mddbd", "memory MiB"), at_most=250),

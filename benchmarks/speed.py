@@ -57,6 +57,7 @@ def mddbd_on_postgres(workload: Workload) -> Figures:
         figures = _measure_mddbd(server, workload)
         table_bytes = server.client.call("/v1/stats", method="GET")["databaseSize"]
         figures["disk / text"] += table_bytes / workloads.text_bytes(workload.documents)
+        figures |= _search_beside_a_load(server.client, workload)
         return figures | _calls_and_writes(server, workload)
 
 
@@ -143,11 +144,27 @@ def _writes(client: MddbClient, collection: str, workload: Workload) -> Figures:
     more, singles = workloads.generated(count, seed=2), workloads.generated(count // 4, seed=3)
     queries = workloads.queries(workload.documents, count)
     client.reconnect()
-    during = measures.latency_during_load(client, collection, queries, more)
+    during = measures.latency_during_load(client, collection, queries, collection, more)
     return {
         "snippets p99 ms during a load": during.p99,
         "longest search ms during a load": during.longest,
         "single writes/s": measures.writes_per_second(client, collection, singles),
+    }
+
+
+def _search_beside_a_load(client: MddbClient, workload: Workload) -> Figures:
+    """Measure searches while another collection is loaded."""
+    count = len(workload.documents)
+    queries, others = (
+        workloads.queries(workload.documents, count),
+        workloads.generated(count, seed=4),
+    )
+    client.reconnect()
+    during = measures.latency_during_load(client, _COLLECTION, queries, "other", others)
+    client.call("/v1/delete-collection", orjson.dumps({"collection": "other"}))
+    return {
+        "snippets p99 ms beside a load": during.p99,
+        "longest search ms beside a load": during.longest,
     }
 
 

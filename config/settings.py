@@ -687,6 +687,11 @@ class Settings(BaseModel):
         "Maximum total bytes of responses that are being built, or that clients have not yet read.",
         "limits.unsentBytes",
     )
+    read_timeout: Timeout = _owner_setting(
+        "60s",
+        "How long any read may run. An export has this long for each page.",
+        "limits.readTimeout",
+    )
     send_timeout: Timeout = _setting(
         "30s",
         "How long a client may stop reading a response before it is disconnected.",

@@ -76,6 +76,15 @@ class ChangeLog:
             raise LogTruncated(f"the change log does not continue from position {after}")
         return changes
 
+    async def read_collection(self, collection: str, after: int, last: int) -> list[Change]:
+        """Return those of one collection's changes up to `last` that are still in the log."""
+        return await self._fetch_changes(
+            "position > ? AND position <= ? AND collection = ? ORDER BY position",
+            after,
+            last,
+            collection,
+        )
+
     async def follow(self, after: int, limit: int) -> tuple[list[Change], int]:
         """Wait for the next changes, and return them with the position to resume from.
 
@@ -161,6 +170,17 @@ class ChangeLog:
             f"SELECT DISTINCT {column} FROM changes WHERE {condition} ORDER BY 1", parameters
         )
         return [name for (name,) in rows]
+
+    async def count_by_collection(self, after: int, last: int) -> dict[str, int]:
+        """Count each collection's changes up to `last`. Raises `LogTruncated` if any is missing."""
+        rows = await self._database.fetch(
+            """SELECT collection, count(*) FROM changes WHERE position > ? AND position <= ?
+            GROUP BY collection""",
+            (after, last),
+        )
+        if sum(count for _, count in rows) != last - after:
+            raise LogTruncated(f"the change log does not continue from position {after}")
+        return dict(rows)
 
     async def change_set_at(self, position: int) -> tuple[range, str | None]:
         """Return the positions and the summary of the change set that has a position."""

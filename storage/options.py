@@ -46,6 +46,8 @@ class StoreOptions:
     backup_keep: int | None = None
     """How many scheduled backups to keep. None leaves it to the stored schedule."""
     backup_before_migration: bool = True
+    enables_auto_vacuum: bool = True
+    """Whether an SQLite file that cannot shrink is rewritten once, so that it can."""
     audit_is_allowed: bool = True
     """If false, the audit log discards every event."""
     audit_retention: float | None = None

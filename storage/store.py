@@ -79,13 +79,15 @@ class Store:
         self.aggregates = Aggregates(engine, self.documents)
         self.scanner = Scanner(engine, self.documents)
         self.histories = HistoryReader(engine, options)
-        self.change_sets = ChangeSetWriter(engine, self.documents, self.writer, log, options)
         self.edit_locks = KeyedLocks[DocumentRef]()
         """Per-document locks that serialize read-modify-write edits within this process."""
         self._engine = engine
         self.caches = self.writer.caches
         self.cluster = engine.cluster
         self.folders = FolderManager(path, engine, self.writer, log.identity, options)
+        self.change_sets = ChangeSetWriter(
+            engine, self.documents, self.writer, self.folders.staging, log, options
+        )
         self.dictionaries = Dictionaries(self.writer)
         self.collection_configs = CollectionConfigs(engine, self.writer)
         self.sites = PublishedSites(engine, self.documents, self.folders, log, self.caches)
@@ -119,7 +121,10 @@ class Store:
         with hold_owner_lock(path):
             folder = BackupFolder(path, options.backup_folder)
             guard = partial(backed_up, folder) if options.backup_before_migration else None
-            async with open_engine(url or path, guard) as engine, AsyncExitStack() as stack:
+            opening = open_engine(
+                url or path, guard, enables_auto_vacuum=options.enables_auto_vacuum
+            )
+            async with opening as engine, AsyncExitStack() as stack:
                 if len(rows := await engine.fetch("SELECT identity, head FROM store")) != 1:
                     raise engine.corruption_error(BAD_COUNTER_ROW)
                 [(identity, head)] = rows
@@ -152,6 +157,7 @@ class Store:
                         yield store
                     await store.compactor.finish()
                 finally:
+                    await store.folders.wait_for_change_sets()
                     await store.writer.close()
                     store.accounts.passwords.close()
 

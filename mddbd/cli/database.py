@@ -33,6 +33,9 @@ logger = logging.getLogger(__name__)
 _Result = TypeVar("_Result")
 
 _BACKUP_OVERRIDES: dict[str, object] = {
+    "mode": "read",
+    "api_mode": None,
+    "mcp_mode": None,
     "watch": {},
     "git": {},
     "embedding_provider": "none",

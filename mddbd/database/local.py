@@ -83,6 +83,7 @@ async def open_local_database(
         backup_interval=0 if is_command else _if_set(settings, "backup_interval"),
         backup_keep=_if_set(settings, "backup_keep"),
         backup_before_migration=settings.backup_before_migration,
+        enables_auto_vacuum=not settings.is_read_only,
         audit_is_allowed=settings.audit_enabled is not False,
         audit_retention=settings.audit_retention_days * _DAY if expires_audit_events else None,
         audit_max_events=None if is_command else settings.audit_max_events,

@@ -89,7 +89,7 @@ class AuditEventList(CappedPage):
     next_cursor: str | None
 
 
-@operation(Access.ADMIN, writes=False)
+@operation(Access.ADMIN, writes=False, deadline=True)
 async def list_audit_events(request: ListAuditEvents, context: OperationContext) -> AuditEventList:
     """List the audit log's events, newest first."""
     if not is_audited(context):

@@ -1,9 +1,11 @@
 """The operation framework: requests, results, callers and the access check.
 
 Every transport runs an operation through `Operation.perform`, which checks authentication,
-read-only mode, permissions and page sizes. It also turns a proposer's writes into a proposal.
+read-only mode, permissions and page sizes. It also limits the time of a read, and turns a
+proposer's writes into a proposal.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -26,7 +28,7 @@ from config.settings import Mode, Settings
 from storage.auth.permissions import ALL_COLLECTIONS, ALL_RIGHTS, ANONYMOUS, Principal, Rights
 from storage.auth.users import KEY_PREFIX
 from storage.documents import Author
-from storage.errors import Conflict, Failure, Forbidden, Invalid, Unauthorized
+from storage.errors import Conflict, Failure, Forbidden, Invalid, TimedOut, Unauthorized
 from storage.proposals.table import Outdated
 from storage.write import idempotency
 
@@ -269,6 +271,8 @@ class Operation(Generic[RequestT, ResultT]):
     """Whether the operation needs the database. If not, it works while the database is down."""
     is_proposable: bool
     """Whether a proposer may call it. It must write through the `write` methods of `Store`."""
+    has_deadline: bool
+    """Whether the operation is cancelled after `MDDB_READ_TIMEOUT`."""
     request_type: type[RequestT]
     result_type: type[ResultT]
     _page_size_fields: tuple[str, ...]
@@ -284,7 +288,19 @@ class Operation(Generic[RequestT, ResultT]):
             await context.store.folders.wait_until_fetched(collection)
         if self.is_proposable and context.caller.proposes_in(collection):
             return await self._propose(request, context)
-        return await self._run(request, context)
+        if not self.has_deadline:
+            return await self._run(request, context)
+        seconds = context.settings.read_timeout
+        try:
+            async with asyncio.timeout(seconds) as deadline:
+                return await self._run(request, context)
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            raise TimedOut(
+                f"{self.name} took more than {seconds:g} seconds: ask for less, as with a key "
+                "prefix, a filter or a lower limit, or raise MDDB_READ_TIMEOUT"
+            ) from None
 
     async def _propose(self, request: RequestT, context: OperationContext) -> ResultT:
         """Run the operation on a draft, and again if another replica changed the proposal."""
@@ -373,14 +389,17 @@ def operation(
     repeatable: bool = True,
     uses_store: bool = True,
     proposable: bool = False,
+    deadline: bool | None = None,
 ) -> Callable[
     [Callable[[RequestT, OperationContext], Awaitable[ResultT]]], Operation[RequestT, ResultT]
 ]:
     """Declare an operation, from a function's name, docstring and annotations.
 
-    By default, an operation counts as a write if it needs a write grant or an admin.
+    By default, an operation counts as a write if it needs a write grant or an admin. Every other
+    one has a deadline, unless it is an admin's: those include long polls and the integrity check.
     """
     is_write = access in (*_WRITE_ACCESS, Access.ADMIN) if writes is None else writes
+    has_deadline = not (is_write or access is Access.ADMIN) if deadline is None else deadline
 
     def declare(
         run: Callable[[RequestT, OperationContext], Awaitable[ResultT]],
@@ -402,6 +421,7 @@ def operation(
             repeatable,
             uses_store,
             proposable,
+            has_deadline,
             request_type,
             result_type,
             page_size_fields,

@@ -77,6 +77,7 @@ def _internal(
             is_repeatable=repeatable,
             uses_store=True,
             is_proposable=False,
+            has_deadline=False,
             request_type=request_type,
             result_type=result_type,
             _page_size_fields=(),

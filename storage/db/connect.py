@@ -10,11 +10,11 @@ from storage.errors import Unavailable, missing_extra_message
 
 
 def open_engine(
-    location: Path | str, guard: MigrationGuard | None = None
+    location: Path | str, guard: MigrationGuard | None = None, *, enables_auto_vacuum: bool = True
 ) -> AbstractAsyncContextManager[Engine]:
     """Open SQLite for a path, which this process must own, or PostgreSQL for a URL."""
     if isinstance(location, Path):
-        return SqliteEngine.open(location, guard)
+        return SqliteEngine.open(location, guard, enables_auto_vacuum=enables_auto_vacuum)
     require_postgres_extra()
     from storage.db.postgres.engine import PostgresEngine
 

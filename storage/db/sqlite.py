@@ -196,7 +196,9 @@ class SqliteEngine:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, path: Path, guard: MigrationGuard | None = None) -> AsyncIterator[Self]:
+    async def open(
+        cls, path: Path, guard: MigrationGuard | None = None, *, enables_auto_vacuum: bool = True
+    ) -> AsyncIterator[Self]:
         """Create or migrate the database. A file of another program is left untouched."""
         async with AsyncExitStack() as stack:
 
@@ -218,7 +220,8 @@ class SqliteEngine:
                         await enable_wal(writer)
                         await writer.execute(f"PRAGMA journal_size_limit = {_JOURNAL_SIZE_LIMIT}")
                         await migrate(writer, version)
-                await _enable_auto_vacuum(writer, path)
+                if enables_auto_vacuum:
+                    await _enable_auto_vacuum(writer, path)
                 readers = [await connect() for _ in range(_READER_COUNT)]
                 for reader in readers:
                     await reader.execute("PRAGMA query_only = ON")

@@ -60,6 +60,8 @@ class FolderManager:
             database, writer, self._bindings, Outbox(database, identity), options
         )
         writer.hook = self._write_back_hook
+        self.staging = self._write_back_hook.staging
+        self.wait_for_change_sets = self._write_back_hook.wait_for_change_sets
         self.importer = Importer(database, writer, self._bindings, options)
 
     async def load(self) -> None:

@@ -18,7 +18,7 @@ import logging
 import os
 import secrets
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -93,16 +93,27 @@ class Outbox:
         Call it between transactions. `strays` are staged files that a scan found, which are removed
         if no operation used them.
         """
+
+        async def clear() -> None:
+            async with self._engine.transaction() as transaction:
+                await self.clear(transaction, folder)
+
+        return await self.flush_with(clear, folder, strays)
+
+    async def flush_with(
+        self, clear: Callable[[], Awaitable[None]], folder: Folder, strays: Sequence[str] = ()
+    ) -> dict[str, str]:
+        """Like `flush`, but `clear` commits the deletion of the operations once they have run.
+
+        No transaction may add an operation for the folder before that.
+        """
         skipped: dict[str, str] = {}
         try:
             operations = await self.list_pending(folder)
             if not await asyncio.to_thread(folder.is_present):
                 return {operation.key: "its folder is missing" for operation in operations}
             skipped = await asyncio.to_thread(self._run, folder, operations)
-            async with self._engine.transaction() as transaction:
-                await transaction.execute(
-                    "DELETE FROM folder_outbox WHERE collection = ?", (folder.collection,)
-                )
+            await clear()
             staged = [operation.staged for operation in operations if operation.staged]
             await asyncio.to_thread(discard, folder.tree.root, [*staged, *strays])
             if strays:
@@ -116,6 +127,11 @@ class Outbox:
         if skipped:
             folder.events.request_scan()
         return skipped
+
+    async def clear(self, transaction: Transaction, folder: Folder) -> None:
+        await transaction.execute(
+            "DELETE FROM folder_outbox WHERE collection = ?", (folder.collection,)
+        )
 
     def _run(self, folder: Folder, operations: Sequence[FileOperation]) -> dict[str, str]:
         skipped: dict[str, str] = {}

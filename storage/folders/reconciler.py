@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable, Set
+from collections.abc import Awaitable, Callable, Iterable, Set
 from functools import partial
+from typing import TypeVar
 
 from storage.analysis.translations import Marker, detect_markers, fold_lang, possible_markers
 from storage.concurrency import map_cooperatively, offload_if
@@ -23,6 +24,8 @@ from storage.write.invalidation import CacheName
 from storage.write.writer import Writer
 
 logger = logging.getLogger(__name__)
+
+_Result = TypeVar("_Result")
 
 _MAX_INLINE_REMOVALS = 1000
 
@@ -93,7 +96,7 @@ class Reconciler:
         )
         while sync_pass.unread:
             folder.unread = len(sync_pass.unread)
-            await self._writer.run(sync_pass.sync_batch)
+            await self._run(sync_pass.sync_batch)
         folder.unread = 0
         folder.linked_files = listing.linked_files
         self._report_skipped(skipped | sync_pass.skipped, paths)
@@ -102,7 +105,12 @@ class Reconciler:
     async def remove(self, sync_pass: SyncPass) -> None:
         """Delete the documents of the files that a pass found to be removed."""
         for keys in sync_pass.removal_batches():
-            await self._writer.run(partial(sync_pass.remove, keys))
+            await self._run(partial(sync_pass.remove, keys))
+
+    async def _run(self, procedure: Callable[[Transaction], Awaitable[_Result]]) -> _Result:
+        """Run a procedure at a time when no write-back is half done."""
+        async with self._folder.sync_lock:
+            return await self._writer.run(procedure)
 
     async def _detect_languages(
         self, listing: Listing, new_keys: Iterable[str], *, is_complete: bool
@@ -127,7 +135,7 @@ class Reconciler:
                 return
             keys += await state.load(self._database, folder.collection, None)
         if new_markers := await asyncio.to_thread(detect_markers, keys) - folder.markers:
-            await self._writer.run(partial(self._save_markers, new_markers | folder.markers))
+            await self._run(partial(self._save_markers, new_markers | folder.markers))
 
     async def _save_markers(self, markers: Set[Marker], transaction: Transaction) -> None:
         folder = self._folder
@@ -153,9 +161,7 @@ class Reconciler:
         for start in range(0, len(keys), BATCH_FILES):
             update = partial(ignored.update, keys[start : start + BATCH_FILES])
             deleted += (
-                result
-                for result in await self._writer.run(update)
-                if isinstance(result, WriteResult)
+                result for result in await self._run(update) if isinstance(result, WriteResult)
             )
         if deleted:
             logger.warning(

@@ -102,6 +102,8 @@ class Folder:
     """Set once the first scan has ended, successfully or not."""
     rules_applied: asyncio.Event = field(default_factory=asyncio.Event)
     """Set once the first scan has hidden the documents of ignored files, or has ended."""
+    sync_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held by each transaction of the watcher, and by a change set while it writes files."""
     bound_at: float = field(default_factory=time.monotonic)
     events: FolderEvents = field(init=False)
 
@@ -265,6 +267,7 @@ class Bindings:
             old.is_bound = False
             old.scanned.set()
         if folder:
+            folder.sync_lock = old.sync_lock if old else folder.sync_lock
             self._folders[collection] = folder
         self.changed.set()
 

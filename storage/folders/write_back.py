@@ -3,21 +3,26 @@
 `WriteBackHook` takes part in every commit. It has `PathChecker` validate each target file, and
 `WriteBack` stage the new contents. The transactional outbox then puts them in place. For a
 collection that follows a git remote, `GitWriteBack` takes the place of both.
+
+A plain write does all of that while other transactions wait. A change set may have thousands of
+files, so it stages them before its transaction and puts them in place afterwards, while only the
+writes to its own folders wait.
 """
 
 import asyncio
 import stat
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 import orjson
 
 from storage.analysis.translations import fold_lang
-from storage.concurrency import wait_at_most
+from storage.concurrency import Signal, TimeSlice, map_cooperatively, wait_at_most
 from storage.db.engine import Reader, Transaction
 from storage.documents import (
     Author,
@@ -27,10 +32,9 @@ from storage.documents import (
     Put,
     SetExpiry,
     Update,
-    Write,
     WriteResult,
 )
-from storage.errors import Failure, Invalid, Unavailable
+from storage.errors import Conflict, Failure, Invalid, Unavailable
 from storage.files import NO_SIGNATURE, Encoding, content_digest, file_signature
 from storage.folders import attachments, outbox, state
 from storage.folders.git_write_back import GitWriteBack
@@ -77,11 +81,13 @@ class WriteBack:
         """The writes that may change a file, by their index in the commit."""
         self.folder_moves: list[PreparedFolderMove] = []
         self.renames: list[FileOperation] = []
-        self.old_formats: list[tuple[str, int]] = []
-        """The formats that undo needs, each with the position of the change that replaced it."""
+        self.old_formats: dict[int, str] = {}
+        """The formats that undo needs, by the index of the write that replaced each."""
         self.staged: list[str] = []
-        self.positions: dict[str, list[int]] = defaultdict(list)
-        """The change log positions of the changes to each file."""
+        self.indexes: dict[str, list[int]] = defaultdict(list)
+        """The indexes of the writes that change each file."""
+        self.operations: list[FileOperation] = []
+        self.file_states: dict[str, FileState | None] = {}
         self._folder = folder
         self._targets: Mapping[str, TargetFile] = {}
         self._outbox = outbox
@@ -116,18 +122,47 @@ class WriteBack:
                 self.renames.append(operation)
         return failures
 
-    def record(self, write: Write, result: WriteResult) -> None:
-        if result.kind is None:
+    async def stage(self, results: Sequence[WriteResult | Failure]) -> None:
+        """Stage the files for the results of the commit, and set `operations` and `file_states`."""
+        await map_cooperatively(lambda index: self._record(index, results[index]), self.writes)
+        try:
+            self.operations, self.file_states = await asyncio.to_thread(self._stage_files)
+        except OSError as error:
+            raise Unavailable(
+                f"cannot write in the folder of {self._folder.collection!r}, and nothing was "
+                f"changed: {error.strerror}"
+            ) from None
+
+    async def discard(self) -> None:
+        await asyncio.to_thread(outbox.discard, self._folder.tree.root, self.staged)
+
+    async def save(
+        self, transaction: Transaction, results: Sequence[WriteResult | Failure]
+    ) -> None:
+        """Record the staged changes in the transaction whose writes had these results."""
+        collection = self._folder.collection
+        await state.save(transaction, collection, self.file_states)
+        await transaction.execute_many(
+            "UPDATE changes SET old_file_format = ? WHERE position = ?",
+            [(old, _position_of(results[index])) for index, old in self.old_formats.items()],
+        )
+        renames = [(rename.key, rename.moved_to or "") for rename in self.renames]
+        await attachments.save_renames(transaction, collection, renames)
+        await self._outbox.add(transaction, self._folder, self.operations)
+
+    def _record(self, index: int, result: WriteResult | Failure) -> None:
+        if isinstance(result, Failure) or result.kind is None:
             return
+        write = self.writes[index].write
         old_key, key = write.ref.key, result.document.key
         for affected in {old_key, key}:
-            self.positions[affected].append(result.position)
+            self.indexes[affected].append(index)
         before = self._contents.get(old_key) or _NewContent(
             b"", self._targets.get(old_key) or TargetFile("")
         )
         restored = write.file_format if isinstance(write, Put) else None
         if (restored or isinstance(write, Delete)) and (old_format := before.file_format):
-            self.old_formats.append((orjson.dumps(tuple(old_format)).decode(), result.position))
+            self.old_formats[index] = orjson.dumps(tuple(old_format)).decode()
         if isinstance(write, Delete | Move) and old_key in self._targets:
             self._contents[old_key] = None
         if isinstance(write, Move):
@@ -138,7 +173,7 @@ class WriteBack:
                 body=result.document.body, restored=restored or before.restored
             )
 
-    def stage(self) -> tuple[list[FileOperation], dict[str, FileState | None]]:
+    def _stage_files(self) -> tuple[list[FileOperation], dict[str, FileState | None]]:
         """Stage the new files, and return the outbox operations and new file states. Blocks."""
         root = self._folder.tree.root
         directories = (path for item in self.folder_moves for path in item.move.directories)
@@ -172,6 +207,20 @@ class WriteBack:
         return new_key if new_key and self._contents.get(new_key) else None
 
 
+@dataclass
+class _StagedChangeSet:
+    """A change set whose files were staged before its transaction."""
+
+    collections: Collection[str]
+    bindings: list[Folder | None]
+    """The folder of each collection, if any, when the files were staged."""
+    writes: Sequence[PreparedWrite]
+    admitted: list[PreparedWrite | Failure] = field(default_factory=list)
+    write_backs: dict[Folder, WriteBack] = field(default_factory=dict)
+    results: Sequence[WriteResult | Failure] | None = None
+    """The results of its writes, once they are committed."""
+
+
 class WriteBackHook(WriteHook):
     """The write hook that guards watched collections and writes their changes to the files."""
 
@@ -191,13 +240,55 @@ class WriteBackHook(WriteHook):
         self._transaction_hooks = writer.transaction_hooks
         self._warnings: dict[int, str] = {}
         """Why a change was not written to its file, by position, until its result is returned."""
+        self._change_sets: dict[str, _StagedChangeSet] = {}
+        """The change set that is writing the files of each collection."""
+        self._unflushed: set[Folder] = set()
+        """The folders whose committed operations such a change set has yet to run."""
+        self._uncleared: set[Folder] = set()
+        """The folders whose operations it has run, and which are still in the outbox."""
+        self._progress = Signal()
 
     async def before_write(self, collections: Iterable[str], author: Author) -> None:
-        """Wait briefly for a folder's first scan, which every new owner process must make."""
-        if author.writes_files and not all(folder.scanned.is_set() for folder in self._bindings):
-            for folder in filter(None, map(self._bindings.get, set(collections))):
+        """Wait briefly for a folder's first scan, and for any change set that writes its files."""
+        if not (author.writes_files and self._bindings):
+            return
+        names = set(collections)
+        for folder in filter(None, map(self._bindings.get, names)):
+            if not folder.scanned.is_set():
                 remaining = folder.bound_at + _FIRST_SCAN_TIMEOUT_SECONDS - time.monotonic()
                 await wait_at_most(remaining, folder.scanned.wait())
+        await self._progress.wait_until(lambda: names.isdisjoint(self._change_sets))
+
+    @asynccontextmanager
+    async def staging(
+        self,
+        collections: Collection[str],
+        writes: Sequence[PreparedWrite],
+        folder_moves: Sequence[PreparedFolderMove],
+    ) -> AsyncIterator[None]:
+        """Stage a change set's files, and put them in place if the block commits those writes.
+
+        The block must verify that the collections are unchanged, and must not be cancelled.
+        """
+        bindings = list(map(self._bindings.get, collections))
+        folders = list(filter(None, bindings))
+        if not folders or any(folder.git for folder in folders):
+            yield
+            return
+        change_set = _StagedChangeSet(collections, bindings, writes)
+        async with AsyncExitStack() as stack:
+            stack.callback(self._progress.notify_all)
+            for folder in folders:
+                await stack.enter_async_context(folder.sync_lock)
+                self._change_sets[folder.collection] = change_set
+                stack.callback(self._change_sets.pop, folder.collection)
+            stack.push_async_callback(self._finish, change_set)
+            await self._stage_ahead(change_set, folder_moves)
+            yield
+
+    async def wait_for_change_sets(self) -> None:
+        """Wait until no change set is writing files."""
+        await self._progress.wait_until(lambda: not self._change_sets)
 
     async def before_purge(self, transaction: Transaction, collection: str, author: Author) -> None:
         if folder := self._bindings.get(collection):
@@ -216,7 +307,8 @@ class WriteBackHook(WriteHook):
             self._transaction_hooks.on_commit(partial(self._outbox.flush, folder, strays))
 
         if is_needed := bool(strays or await self._outbox.list_pending(folder)):
-            await self._writer.run(flush_after_commit)
+            async with folder.sync_lock:
+                await self._writer.run(flush_after_commit)
         return is_needed
 
     async def apply(
@@ -227,6 +319,10 @@ class WriteBackHook(WriteHook):
     ) -> list[WriteResult | Failure]:
         if not self._bindings:
             return await super().apply(transaction, writes, folder_moves)
+        if self._change_sets:
+            if change_set := self._find_staged(writes):
+                return await self._apply_staged(transaction, change_set, folder_moves)
+            await self._wait_for_files(transaction, writes, folder_moves)
         admitted, write_backs = await self._admit(transaction, writes, folder_moves)
         results = await super().apply(transaction, admitted, folder_moves)
         for folder, write_back in write_backs.items():
@@ -234,10 +330,11 @@ class WriteBackHook(WriteHook):
                 if await write_back.save(transaction, results, int(self._options.clock())):
                     await self._writer.caches.invalidate(transaction, CacheName.GIT_REMOTES)
                 continue
-            for index, prepared in write_back.writes.items():
-                if isinstance(result := results[index], WriteResult):
-                    write_back.record(prepared.write, result)
-            await self._prepare(transaction, folder, write_back)
+            self._transaction_hooks.on_rollback(write_back.discard)
+            await write_back.stage(results)
+            await write_back.save(transaction, results)
+            if write_back.operations:
+                self._transaction_hooks.on_commit(partial(self._flush, folder, write_back, results))
         return results
 
     async def check(
@@ -284,7 +381,9 @@ class WriteBackHook(WriteHook):
                 folder.check_writable(folder_move.author)
                 _check_scanned(folder)
                 write_back_to(folder).folder_moves.append(folder_move)
+        time_slice = TimeSlice()
         for index, prepared in enumerate(writes):
+            await time_slice.pause_if_over()
             if (
                 isinstance(prepared, Failure)
                 or prepared.author is WATCHER
@@ -309,39 +408,125 @@ class WriteBackHook(WriteHook):
                 admitted[index] = rejection
         return admitted, write_backs
 
-    async def _prepare(
-        self, transaction: Transaction, folder: Folder, write_back: WriteBack
+    async def _flush(
+        self, folder: Folder, write_back: WriteBack, results: Sequence[WriteResult | Failure]
     ) -> None:
-        async def flush() -> None:
-            skipped = await self._outbox.flush(folder)
-            if reasons := [skipped[key] for key, *_ in write_back.renames if key in skipped]:
-                write_back.folder_moves[0].warnings.append(
-                    f"{len(reasons):,} of the attachments stayed where they were: {reasons[0]}"
-                )
-            for key, reason in skipped.items():
-                warning = f"not written to {key!r}: the file on disk takes precedence: {reason}"
-                for position in write_back.positions.get(key, ()):
-                    self._warnings.setdefault(position, warning)
+        self._report_skipped(await self._outbox.flush(folder), write_back, results)
 
-        self._transaction_hooks.on_rollback(
-            partial(asyncio.to_thread, outbox.discard, folder.tree.root, write_back.staged)
+    def _report_skipped(
+        self,
+        skipped: Mapping[str, str],
+        write_back: WriteBack,
+        results: Sequence[WriteResult | Failure],
+    ) -> None:
+        if reasons := [skipped[key] for key, *_ in write_back.renames if key in skipped]:
+            write_back.folder_moves[0].warnings.append(
+                f"{len(reasons):,} of the attachments stayed where they were: {reasons[0]}"
+            )
+        for key, reason in skipped.items():
+            warning = f"not written to {key!r}: the file on disk takes precedence: {reason}"
+            for index in write_back.indexes.get(key, ()):
+                self._warnings.setdefault(_position_of(results[index]), warning)
+
+    async def _stage_ahead(
+        self, change_set: _StagedChangeSet, folder_moves: Sequence[PreparedFolderMove]
+    ) -> None:
+        admitted, write_backs = await self._admit(self._database, change_set.writes, folder_moves)
+        planned = await super().check(self._database, admitted, folder_moves)
+        change_set.admitted = [
+            result if isinstance(result, Failure) else write
+            for write, result in zip(admitted, planned, strict=True)
+        ]
+        if any(isinstance(result, Failure) for result in planned):
+            return  # The transaction reports the failure, unless the change set is outdated.
+        for folder, write_back in write_backs.items():
+            if isinstance(write_back, WriteBack):
+                change_set.write_backs[folder] = write_back
+                await write_back.stage(planned)
+
+    def _find_staged(self, writes: Sequence[PreparedWrite | Failure]) -> _StagedChangeSet | None:
+        return next((each for each in self._change_sets.values() if each.writes is writes), None)
+
+    async def _apply_staged(
+        self,
+        transaction: Transaction,
+        change_set: _StagedChangeSet,
+        folder_moves: Sequence[PreparedFolderMove],
+    ) -> list[WriteResult | Failure]:
+        if change_set.bindings != [self._bindings.get(name) for name in change_set.collections]:
+            raise Conflict("nothing was changed, since a collection was bound anew: try again")
+        results = await super().apply(transaction, change_set.admitted, folder_moves)
+        if any(isinstance(result, Failure) for result in results):
+            return results  # A change set is then rolled back.
+        for write_back in change_set.write_backs.values():
+            await write_back.save(transaction, results)
+
+        async def mark_committed() -> None:
+            change_set.results = results
+            self._unflushed.update(change_set.write_backs)
+            self._uncleared.difference_update(change_set.write_backs)
+
+        self._transaction_hooks.on_commit(mark_committed)
+        return results
+
+    async def _finish(self, change_set: _StagedChangeSet) -> None:
+        """Put a change set's staged files in place if it was committed, and else remove them."""
+        write_backs, results = change_set.write_backs, change_set.results
+        if results is None:
+            for write_back in write_backs.values():
+                await write_back.discard()
+            return
+
+        async def finish(folder: Folder) -> None:
+            async def clear() -> None:
+                self._uncleared.add(folder)
+                mark_flushed()
+                await self._writer.commit(partial(self._clear_outbox, folder))
+
+            def mark_flushed() -> None:
+                self._unflushed.discard(folder)
+                self._progress.notify_all()
+
+            try:
+                skipped = await self._outbox.flush_with(clear, folder)
+            finally:
+                self._uncleared.discard(folder)
+                mark_flushed()
+            self._report_skipped(skipped, write_backs[folder], results)
+
+        # Together, since one folder's transaction may queue behind a write that awaits another.
+        await asyncio.gather(*map(finish, write_backs))
+
+    async def _wait_for_files(
+        self,
+        transaction: Transaction,
+        writes: Sequence[PreparedWrite | Failure],
+        folder_moves: Sequence[PreparedFolderMove],
+    ) -> None:
+        """Wait for a change set's files, if a write was already past `before_write` as it began."""
+        names = {item.write.ref.collection for item in writes if isinstance(item, PreparedWrite)}
+        names.update(item.move.collection for item in folder_moves)
+        await self._progress.wait_until(
+            lambda: all(folder.collection not in names for folder in self._unflushed)
         )
-        try:
-            operations, file_states = await asyncio.to_thread(write_back.stage)
-        except OSError as error:
-            raise Unavailable(
-                f"cannot write in the folder of {folder.collection!r}, and nothing was changed: "
-                f"{error.strerror}"
-            ) from None
-        await state.save(transaction, folder.collection, file_states)
-        await transaction.execute_many(
-            "UPDATE changes SET old_file_format = ? WHERE position = ?", write_back.old_formats
-        )
-        renames = [(rename.key, rename.moved_to or "") for rename in write_back.renames]
-        await attachments.save_renames(transaction, folder.collection, renames)
-        await self._outbox.add(transaction, folder, operations)
-        if operations:
-            self._transaction_hooks.on_commit(flush)
+        for folder in [folder for folder in self._uncleared if folder.collection in names]:
+            await self._clear_outbox(folder, transaction)
+
+    async def _clear_outbox(self, folder: Folder, transaction: Transaction) -> None:
+        """Delete the operations that a change set has run, unless that was done already."""
+
+        async def mark_uncleared() -> None:
+            self._uncleared.add(folder)
+
+        if folder in self._uncleared:
+            self._uncleared.remove(folder)  # At once, since this transaction may add operations.
+            self._transaction_hooks.on_rollback(mark_uncleared)
+            await self._outbox.clear(transaction, folder)
+
+
+def _position_of(result: WriteResult | Failure) -> int:
+    assert isinstance(result, WriteResult)
+    return result.position
 
 
 def _check_scanned(folder: Folder) -> None:

@@ -1,6 +1,7 @@
 """Search deadlines, and the executor that moves an expensive search off the event loop."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -44,6 +45,10 @@ class Deadline:
         if time.monotonic() >= self._expires_at:
             raise self.timeout_error()
 
+    def expire(self) -> None:
+        """Make work that still runs in a thread stop at its next step."""
+        self._expires_at = -math.inf
+
     def set_cost_limit(self, cost: float) -> None:
         self._remaining_cost = cost
 
@@ -73,7 +78,11 @@ class SearchExecutor:
         except _InlineCostExceeded:
             deadline.set_cost_limit(float("inf"))
         with self._queue.admit():
-            return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+            try:
+                return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+            except asyncio.CancelledError:
+                deadline.expire()
+                raise
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

@@ -8,7 +8,7 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -120,19 +120,19 @@ class TextIndex:
         """
         if query.limit < 0 or query.offset < 0:
             raise Invalid("limit and offset must not be negative")
-        async with self._searching() as search:
+        async with self._searching(query.collections) as search:
             return await search.run(query)
 
     async def complete(
         self, collection: str, text: str, field: str | None, limit: int
     ) -> list[Completion]:
         """Autocomplete the text's last word from a collection, the most common word first."""
-        async with self._searching() as search:
+        async with self._searching([collection]) as search:
             return await search.complete(collection, text, field, limit)
 
     async def reindex(self, collection: str) -> int:
         """Reindex a collection while searches continue, and return its number of documents."""
-        await self._snapshot()
+        await self._snapshot([collection])
         return await self._indexer.reindex(collection)
 
     async def check(self) -> list[IntegrityProblem]:
@@ -144,18 +144,19 @@ class TextIndex:
         self._indexer.force_rebuild()
         await self._indexer.until_ready()
 
-    async def _snapshot(self) -> IndexSnapshot:
+    async def _snapshot(self, collections: Collection[str] | None) -> IndexSnapshot:
         if snapshot := self._indexer.snapshot_if_caught_up():
             return snapshot
         try:
             async with asyncio.timeout(self._options.ready_timeout_seconds):
-                return await self._indexer.snapshot()
+                return await self._indexer.snapshot(collections)
         except TimeoutError:
             raise self._indexer.not_ready_error() from None
 
     @asynccontextmanager
-    async def _searching(self) -> AsyncIterator["_Search"]:
-        search = _Search(self._store, await self._snapshot(), self._options, self._executor)
+    async def _searching(self, collections: Collection[str] | None) -> AsyncIterator["_Search"]:
+        snapshot = await self._snapshot(collections)
+        search = _Search(self._store, snapshot, self._options, self._executor)
         try:
             async with asyncio.timeout(search.deadline.seconds):
                 yield search

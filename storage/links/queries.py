@@ -155,8 +155,11 @@ class LinkReader:
                 if len(rows) < _PAGE_SIZE:
                     break
 
-    async def targets_under(self, key_prefix: str) -> AsyncGenerator[list[LinkTarget], None]:
-        """Yield pages of the documents under a prefix, in key order. No key spans two pages."""
+    async def count_under(self, key_prefix: str) -> int:
+        return await self.documents.count(Selection([self._collection], key_prefix=key_prefix))
+
+    async def documents_under(self, key_prefix: str) -> AsyncGenerator[list[Row], None]:
+        """Yield pages of each document's number, key and lang, by key. No key spans two pages."""
         visible, parameters = self.documents.where_clause(Selection([self._collection]))
         for first, beyond in sorted(map(key_range, key_variants(key_prefix))):
             is_next = "d.key >= ?"
@@ -167,8 +170,22 @@ class LinkReader:
                 ) ORDER BY d.key""",
                 (*parameters, *parameters, first, beyond),
             ):
-                yield await self.loader.targets(rows)
+                yield rows
                 is_next, first = "d.key > ?", rows[-1][1]
+
+    async def markdown_paths(self, first_key: str, last_key: str) -> list[Row]:
+        """List the distinct paths of the Markdown links in a range of keys, for each folder.
+
+        A row has the path, and the first and the last key in one folder that links to it.
+        """
+        visible, parameters = self.documents.where_clause(Selection([self._collection]))
+        return await self._database.fetch(
+            f"""SELECT l.path, min(d.key), max(d.key) FROM documents d CROSS JOIN links l
+            WHERE l.document = d.number AND {visible} AND d.key BETWEEN ? AND ?
+            AND l.kind = {PathKind.MARKDOWN} AND l.path != ''
+            GROUP BY rtrim(d.key, replace(d.key, '/', '')), l.path""",
+            (*parameters, first_key, last_key),
+        )
 
     async def resolve_links(self, links: Sequence[StoredLink]) -> list[ResolvedLink]:
         """Resolve links, dropping those to files that are not tracked. Anchors are not checked."""

@@ -7,12 +7,12 @@ between is it composed inside the transaction, where every other write must wait
 """
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 from storage.changelog import ChangeLog
-from storage.concurrency import KeyedLocks
+from storage.concurrency import KeyedLocks, run_shielded
 from storage.db.engine import Reader, Transaction, placeholders
 from storage.documents import Author, Write, WriteResult, unwrap_results, written_positions
 from storage.errors import Failure, TooLarge
@@ -58,6 +58,11 @@ class ChangeSetResult(NamedTuple):
 
 Compose = Callable[[], Awaitable[ChangeSet]]
 """Builds a change set from the committed state. It must not write, and may be called again."""
+Staging = Callable[
+    [Collection[str], Sequence[PreparedWrite], Sequence[PreparedFolderMove]],
+    AbstractAsyncContextManager[None],
+]
+"""Wraps a change set's transaction, to write the files of watched folders outside it."""
 
 
 class _Composed(NamedTuple):
@@ -79,12 +84,14 @@ class ChangeSetWriter:
         database: Reader,
         documents: DocumentReader,
         writer: Writer,
+        staging: Staging,
         log: ChangeLog,
         options: StoreOptions,
     ) -> None:
         self._database = database
         self._documents = documents
         self._writer = writer
+        self._staging = staging
         self._log = log
         self._options = options
         self._locks = KeyedLocks[str]()
@@ -158,12 +165,18 @@ class ChangeSetWriter:
             # The reads may have seen different commits, and so an error that does not exist.
             await _verify_unchanged(self._database, collections, head)
             raise
+        await _verify_unchanged(self._database, collections, head)  # Staging may take long.
+        return await run_shielded(self._commit(collections, composed, author, head))
 
+    async def _commit(
+        self, collections: list[str], composed: _Composed, author: Author, head: int
+    ) -> ChangeSetResult:
         async def verify_and_apply(transaction: Transaction) -> ChangeSetResult:
             await _verify_unchanged(transaction, collections, head)
             return await self._apply(transaction, composed, author)
 
-        result, _ = await self._writer.commit(verify_and_apply)
+        async with self._staging(collections, composed.prepared_writes, composed.folder_moves):
+            result, _ = await self._writer.commit(verify_and_apply)
         return result
 
     async def _compose(self, compose: Compose, author: Author) -> _Composed:

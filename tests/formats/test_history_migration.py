@@ -11,7 +11,7 @@ import pytest
 
 from storage.db.schema import MIGRATIONS, for_postgres
 from storage.db.sqlite import SqliteConnection
-from storage.store import Store
+from storage.store import Store, StoreOptions
 from storage.write import compaction
 from tests.support.history import create_format_1, fill_format_1, read_history
 from tests.support.storage import AUTHOR, put, query
@@ -99,6 +99,8 @@ async def test_a_file_that_cannot_be_rewritten_still_opens(path, monkeypatch, ca
             await put(store)
     assert "will not shrink" in caplog.text
     assert query(path, "PRAGMA auto_vacuum") == [(0,)]
+    async with Store.open(path, StoreOptions(enables_auto_vacuum=False)):
+        assert query(path, "PRAGMA auto_vacuum") == [(0,)]
     async with Store.open(path):
         assert query(path, "PRAGMA auto_vacuum") == [(2,)]
 

@@ -1,12 +1,13 @@
 """The full-text indexer, which keeps the index up to date with the change log.
 
 Every change reaches the disk in log order. Until then, a small write is searched in the memtable. A
-large write is *deferred*: it stays invisible, and its writer waits, while searches continue.
+large write is *deferred*: it stays invisible, and its writer waits, while searches continue. If
+it may have been acknowledged all the same, the searches of its own collections wait for it too.
 """
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +29,8 @@ logger = logging.getLogger(__name__)
 
 _SMALL_WRITE_CHANGES = 128
 _SMALL_WRITE_COST = 256 << 10
+_MAX_SEPARATED_COLLECTIONS = 8
+"""The most collections whose few changes are picked out from among those of a large write."""
 _FLUSH_COST = 512 << 10
 _MAX_MEMTABLE_COST = 4 << 20
 _MAX_UNMERGED_SEGMENTS = 24
@@ -52,7 +55,16 @@ class _DeferredWrite:
 
     after: int
     end: int
+    collections: Set[str] | None
+    """The collections whose changes were deferred, or None if the log could not tell."""
     waiting_writers: int = 0
+
+    def affects(self, collections: Collection[str] | None) -> bool:
+        return (
+            collections is None
+            or self.collections is None
+            or not self.collections.isdisjoint(collections)
+        )
 
 
 class TextIndexer:
@@ -133,8 +145,8 @@ class TextIndexer:
         finally:
             span.waiting_writers -= 1
 
-    async def snapshot(self) -> IndexSnapshot:
-        """Return a snapshot that includes every write acknowledged so far."""
+    async def snapshot(self, collections: Collection[str] | None = None) -> IndexSnapshot:
+        """Return a snapshot with every acknowledged write to some collections, or to all."""
         head = self._store.log.head
         while True:
             await self._progress.wait_until(lambda: self._ready or self._should_fail_fast())
@@ -143,7 +155,11 @@ class TextIndexer:
             if head > self._routed:
                 await self._route_changes()
             needed = max(
-                (span.end for span in self._deferred if self._must_be_visible(span, head)),
+                (
+                    span.end
+                    for span in self._deferred
+                    if span.affects(collections) and self._must_be_visible(span, head)
+                ),
                 default=0,
             )
             if self._disk.position < needed:
@@ -386,29 +402,52 @@ class TextIndexer:
         """Route the changes since the last call to the memtable, or defer them."""
         async with self._routing_lock:
             after, end = max(self._routed, self._disk.position), self._store.log.head
-            is_routed = after == end or await self._try_memtable(after, end)
-            if not is_routed and end > self._disk.position:  # The disk may have caught up.
-                self._deferred.append(_DeferredWrite(after, end))
-                self._progress.notify_all()
+            if after != end and not await self._try_memtable(after, end, end - after):
+                collections = await self._separate_small_writes(after, end)
+                if end > self._disk.position:  # The disk may have caught up.
+                    self._deferred.append(_DeferredWrite(after, end, collections))
+                    self._progress.notify_all()
             self._routed = end
 
-    async def _try_memtable(self, after: int, end: int) -> bool:
-        """Record the changes in the memtable if they are small enough. Return whether they were."""
+    async def _separate_small_writes(self, after: int, end: int) -> set[str] | None:
+        """Record the collections that changed little in the memtable, and return the others."""
+        try:
+            counts = await self._store.log.count_by_collection(after, end)
+        except (LogTruncated, Failure):
+            return None
+        deferred = set(counts)
+        for name in sorted(counts, key=counts.__getitem__)[:-1][:_MAX_SEPARATED_COLLECTIONS]:
+            if await self._try_memtable(after, end, counts[name], name):
+                deferred.remove(name)
+        return deferred
+
+    async def _try_memtable(
+        self, after: int, end: int, count: int, collection: str | None = None
+    ) -> bool:
+        """Record `count` changes in the memtable if they are small enough, and return whether so.
+
+        They are all that the positions hold, or all that they hold of one collection.
+        """
         max_changes, max_cost = _SMALL_WRITE_CHANGES, _SMALL_WRITE_COST
         if self._is_memory_only:
             max_changes, max_cost = (
                 _MAX_MEMTABLE_COST // indexing_cost(0),
                 _MAX_MEMTABLE_COST - self._memtable.cost,
             )
-        if end - after > max_changes or self._memtable.cost > _MAX_MEMTABLE_COST:
+        if count > max_changes or self._memtable.cost > _MAX_MEMTABLE_COST:
             return False
         try:
-            changes = await self._store.log.read(after, end - after)
+            log = self._store.log
+            changes = await (
+                log.read(after, count)
+                if collection is None
+                else log.read_collection(collection, after, end)
+            )
             positions = {change.document: change.position for change in changes}
             sizes = await self._store.documents.sizes(positions)
         except (LogTruncated, Failure):
             return False  # A committed write must not fail here. The next step reports it.
-        if sum(map(indexing_cost, sizes.values())) > max_cost:
+        if len(changes) < count or sum(map(indexing_cost, sizes.values())) > max_cost:
             return False
         on_disk = self._disk.position
         self._memtable.record(

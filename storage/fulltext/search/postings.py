@@ -32,7 +32,7 @@ from storage.fulltext.segment.arrays import (
     PackedStrings,
     cumulative_bounds,
 )
-from storage.fulltext.segment.encoding import decode_position_sums
+from storage.fulltext.segment.encoding import PositionBlocks, decode_position_sums
 from storage.fulltext.segment.format import Segment, TermDictionary, stem_key
 from storage.fulltext.segment.related_terms import find_related_terms
 
@@ -45,6 +45,9 @@ _WEIGHT_PER_EDIT = 0.3
 """The factor by which each edit reduces the weight of a fuzzy match."""
 _RELATED_WEIGHT = 0.35
 """The weight of `Gartenschlauch` in a search for `Schlauch`."""
+
+_MAX_DECODED_POSITIONS = 20_000
+"""A term with more positions than this has only those decoded that a search needs."""
 
 POSITION_BITS = 32
 POSITION_MASK = (1 << POSITION_BITS) - 1
@@ -139,12 +142,14 @@ class TermPostings:
     _term_ranges: list[_TermRange]
     _expansions: list[_Expansion]
     _expansion_sizes: list[int]
-    _decoded: tuple[Ints, Ints] | None = None
+    _positions: tuple[Ints | PositionBlocks, Ints] | None = None
 
     @property
     def nbytes(self) -> int:
         """The approximate memory used, including positions that have not been read yet."""
-        return 18 * len(self.texts) + 4 * int(self.counts.sum()) + 200 * len(self._expansions)
+        count = int(self.counts.sum())
+        position_bytes = (4 if count <= _MAX_DECODED_POSITIONS else 2) * count
+        return 18 * len(self.texts) + position_bytes + 200 * len(self._expansions)
 
     def locations(self, wanted: Mask, deadline: Deadline) -> Ints:
         """Return the term's locations in the wanted texts, in ascending order."""
@@ -164,24 +169,34 @@ class TermPostings:
         selected = wanted.take(self.texts).nonzero()[0]
         if not len(selected):
             return selected, selected
-        sums, bounds = self._position_sums(deadline)
+        positions, bounds = self._read_positions(deadline)
         counts = self.counts.take(selected).astype(np.int64)
         firsts, ends = bounds.take(selected), counts.cumsum()
         deadline.charge(4 * (total := int(ends[-1])))
+        if isinstance(positions, PositionBlocks):
+            deadline.charge(4 * total + PYTHON_STEP * (len(selected) + 20))
+            sums, firsts = positions.decode(firsts.astype(np.int64), counts)
+        else:
+            sums = positions
         indexes = (firsts + counts - ends).repeat(counts)
         indexes += np.arange(1, total + 1)
         locations = (self.texts.take(selected) << POSITION_BITS).repeat(counts)
         locations |= sums.take(indexes) - sums.take(firsts).repeat(counts)
         return selected, locations
 
-    def _position_sums(self, deadline: Deadline) -> tuple[Ints, Ints]:
-        """Return `decode_position_sums` of all the postings, and the bounds of each one's share."""
-        if self._decoded is None:
+    def _read_positions(self, deadline: Deadline) -> tuple[Ints | PositionBlocks, Ints]:
+        """Return all the positions, as sums if they are few, and the bounds of each posting's."""
+        if self._positions is None:
             bounds = cumulative_bounds(self.counts).astype(np.uint32)
-            deadline.charge(3 * int(bounds[-1]) + 10 * PYTHON_STEP * len(self._term_ranges))
-            encoded = np.concatenate(list(map(_read_positions, self._term_ranges)))
-            self._decoded = decode_position_sums(encoded), bounds
-        return self._decoded
+            is_few = (count := int(bounds[-1])) <= _MAX_DECODED_POSITIONS
+            cost = 3 * count if is_few else count // 4
+            deadline.charge(cost + 10 * PYTHON_STEP * len(self._term_ranges))
+            parts = list(map(_read_encoded, self._term_ranges))
+            positions = (
+                decode_position_sums(np.concatenate(parts)) if is_few else PositionBlocks(parts)
+            )
+            self._positions = positions, bounds
+        return self._positions
 
     def names(self, wanted: Mask, deadline: Deadline) -> Iterator[tuple[int, str]]:
         """Yield each wanted text that has the term, with the name of the expansion found there."""
@@ -192,7 +207,7 @@ class TermPostings:
         return zip(self.texts[selected].tolist(), names, strict=True)
 
 
-def _read_positions(term_range: _TermRange) -> Ints:
+def _read_encoded(term_range: _TermRange) -> Ints:
     postings = term_range.segment.postings
     bounds = postings.position_bounds
     return postings.positions[

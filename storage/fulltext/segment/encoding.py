@@ -1,14 +1,17 @@
 """The compact encodings of positions and of word offsets, which are most of an index's size."""
 
 import zlib
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 
-from storage.fulltext.segment.arrays import Ints, cumulative_bounds
+from storage.fulltext.segment.arrays import Ints, concat_ranges, cumulative_bounds, run_starts
 
 _MORE = 0x80
 """The bit of a varint's byte that says that another byte follows."""
+_BLOCK_BYTES = 64
+"""The bytes between skip pointers: as many as a 64-bit word has bits."""
 _LONG_GAP = 0xFF
 """A byte that adds its value to the gap in the next byte."""
 _RAW_DEFLATE = -9
@@ -54,6 +57,33 @@ def decode_position_sums(encoded: Ints) -> Ints:
         leading = leading[has_more.take(leading + place)]
         place += 1
     return np.concatenate((np.zeros(1, np.uint32), digits.cumsum(dtype=np.uint32)[~has_more]))
+
+
+class PositionBlocks:
+    """Encoded positions with a skip list, so that a few can be decoded without the rest."""
+
+    def __init__(self, parts: Sequence[Ints]) -> None:
+        padding = np.zeros(-sum(map(len, parts)) % _BLOCK_BYTES, np.uint8)
+        encoded = np.concatenate([*parts, padding])
+        self._blocks = encoded.reshape(-1, _BLOCK_BYTES)
+        self._sizes = np.bitwise_count(np.packbits(encoded < _MORE).view(np.uint64))
+        """How many positions end in each block."""
+        self._bounds = cumulative_bounds(self._sizes)
+
+    def decode(self, firsts: Ints, counts: Ints) -> tuple[Ints, Ints]:
+        """Decode the blocks that hold some ascending ranges of the positions.
+
+        Return their `decode_position_sums`, and the index there at which each range starts.
+        """
+        # A range starts in the block in which the position before it ends.
+        starts = np.maximum(self._bounds.searchsorted(firsts) - 1, 0)
+        ends = self._bounds.searchsorted(firsts + counts)
+        blocks = concat_ranges(starts, ends - starts)
+        blocks = blocks.take(run_starts(blocks))
+        encoded = np.append(self._blocks.take(blocks, axis=0), np.uint8(0))  # It ends any varint.
+        decoded_bounds = cumulative_bounds(self._sizes.take(blocks))
+        skipped = self._bounds.take(starts) - decoded_bounds.take(blocks.searchsorted(starts))
+        return decode_position_sums(encoded), firsts - skipped
 
 
 def encode_word_gaps(gaps: Ints, bounds: Ints) -> list[bytes]:

@@ -50,6 +50,11 @@ def test_any_command_that_could_write_to_a_backup_is_refused(workspace, backup, 
     assert (refused.returncode, b"b1.db is a backup" in refused.stderr) == (1, True)
 
 
+def test_the_temporary_copy_of_a_backup_is_not_rewritten(workspace, backup):
+    finished = workspace.run(*GET, "--db", BACKUP, MDDB_LOG_LEVEL="info")
+    assert (finished.returncode, b"rewriting" in finished.stderr) == (0, False)
+
+
 def test_one_writable_port_is_enough_to_be_refused(workspace, backup):
     assert b"is a backup" in workspace.run("--mode=read", "--db", BACKUP, MDDB_MCP_MODE="wr").stderr
 

@@ -6,15 +6,17 @@ import stat
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
 
 from storage import files
-from storage.documents import Delete, Move, Put, SetExpiry, Update
+from storage.documents import Delete, DocumentRef, Move, Put, SetExpiry, Update
 from storage.errors import Conflict, Invalid, Unavailable, Watched
 from storage.folders import outbox, write_back
 from storage.folders.scan import FileTree
+from storage.write.change_sets import ChangeSet
 from tests.support.folders import (
     EDITOR,
     files_in,
@@ -27,7 +29,7 @@ from tests.support.folders import (
     write,
 )
 from tests.support.storage import AUTHOR, at, put, query
-from tests.support.waiting import TIMEOUT
+from tests.support.waiting import TIMEOUT, eventually
 
 
 @pytest.fixture
@@ -318,6 +320,92 @@ async def test_the_watcher_never_undoes_a_write(path, root):
     async with watched(path) as store:
         assert store.log.head == 200
         assert files_in(root) == await texts_in(store) == {f"{n}.md": "39" for n in range(5)}
+
+
+async def move_a(store):
+    async def compose():
+        return ChangeSet("", [Move(at("a.md"), "c.md"), Update(at("Sub/b.md"), b"moved")])
+
+    return await store.write_change_set(["notes"], compose, EDITOR)
+
+
+@contextmanager
+def holding(monkeypatch, module, name):
+    """Make a function's thread wait until the block ends. Yield an event set by its first call."""
+    loop, held, released = asyncio.get_running_loop(), asyncio.Event(), threading.Event()
+    function = getattr(module, name)
+
+    def call_when_released(*arguments):
+        loop.call_soon_threadsafe(held.set)
+        released.wait(TIMEOUT)
+        return function(*arguments)
+
+    monkeypatch.setattr(module, name, call_when_released)
+    try:
+        yield held
+    finally:
+        released.set()
+
+
+@pytest.mark.parametrize(("module", "step"), [(write_back, "stage"), (outbox, "replace")])
+async def test_a_change_set_holds_up_only_the_writes_to_its_own_folder(
+    store, root, monkeypatch, module, step
+):
+    with holding(monkeypatch, module, step) as held:
+        moving = asyncio.create_task(move_a(store))
+        await held.wait()
+        own = asyncio.create_task(store.write_one(Update(at("c.md"), b"later"), EDITOR))
+        await store.write_one(Put(DocumentRef("other", "a.md"), b""), AUTHOR)
+        assert not moving.done()
+        assert not own.done()
+    assert not (await moving).warnings
+    assert not (await own).warning
+    assert await texts_in(store) == {"c.md": "later", "Sub/b.md": "moved"}
+    assert files_in(root).items() - (await texts_in(store)).items() == {
+        (".gitignore", "private/\n*.draft.md")
+    }
+
+
+@pytest.mark.parametrize(("module", "step"), [(write_back, "stage"), (outbox, "replace")])
+async def test_a_write_that_slips_into_a_change_set_leaves_files_and_documents_equal(
+    store, root, monkeypatch, module, step
+):
+    with holding(monkeypatch, module, step) as held:
+        moving = asyncio.create_task(move_a(store))
+        await held.wait()
+        # The writer's own method is what follows `before_write`.
+        slipping = asyncio.create_task(store.writer.write([Put(at("a.md"), b"new")], EDITOR))
+        await eventually(lambda: store.writer._is_draining or slipping.done())
+    [result] = await slipping
+    assert not result.warning
+    assert not (await moving).warnings
+    (root / ".gitignore").unlink()
+    assert files_in(root) == await texts_in(store)
+    assert "new" in files_in(root).values()
+    assert await store.reader.fetch("SELECT * FROM folder_outbox") == []
+
+
+async def test_a_cancelled_change_set_still_writes_its_files(store, root, monkeypatch):
+    with holding(monkeypatch, outbox, "replace") as held:
+        moving = asyncio.create_task(move_a(store))
+        await held.wait()
+        moving.cancel()
+    await asyncio.wait([moving])
+    (root / ".gitignore").unlink()
+    assert files_in(root) == await texts_in(store) == {"c.md": "a", "Sub/b.md": "moved"}
+
+
+async def test_a_scan_leaves_the_staged_files_of_a_change_set_alone(path, root, monkeypatch):
+    write(root, {"a.md": "a", "Sub/b.md": "b"})
+    async with watched(path, root) as store:
+        folder = store.folders.get("notes")
+        with holding(monkeypatch, write_back, "sync_folders") as held:
+            moving = asyncio.create_task(move_a(store))
+            await held.wait()
+            folder.events.request_scan()
+            await eventually(lambda: folder.sync_lock._waiters)
+        assert not (await moving).warnings
+        assert files_in(root) == await texts_in(store) == {"c.md": "a", "Sub/b.md": "moved"}
 
 
 BEFORE = {"a.md": "a", "b.md": "[a](a.md)"}

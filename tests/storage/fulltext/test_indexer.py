@@ -117,12 +117,12 @@ async def test_a_document_is_hidden_the_moment_it_expires(indexed):
     assert await indexed.found("kiln") == {"renewed"}
 
 
-@pytest.mark.sqlite_only("on a replica, searches wait for every large write")
+@pytest.mark.sqlite_only("on a replica, searches wait for a large write to their collection")
 async def test_a_large_write_blocks_only_its_writer(indexed):
     await indexed.write_to_disk(put("first", "kiln"))
     worker = indexed.worker
     worker.send_signal(signal.SIGSTOP)
-    position = await indexed.commit(put("large", "kiln"), *filler())
+    position = await indexed.commit(put("large", "kiln"), *filler(collection="notes"))
     waiting = asyncio.create_task(indexed.index.wait_until_indexed(position))
 
     assert await indexed.found("kiln") == {"first"}
@@ -135,12 +135,12 @@ async def test_a_large_write_blocks_only_its_writer(indexed):
     assert await indexed.found("kiln") == {"first", "small", "large"}
 
 
-@pytest.mark.sqlite_only("on a replica, searches wait for every large write")
+@pytest.mark.sqlite_only("on a replica, searches wait for a large write to their collection")
 async def test_a_write_that_changes_nothing_waits_for_the_large_one_that_it_repeats(indexed):
     await indexed.write_to_disk(put("first", "kiln"))
     worker = indexed.worker
     worker.send_signal(signal.SIGSTOP)
-    large = await indexed.commit(put("large", "kiln"), *filler())
+    large = await indexed.commit(put("large", "kiln"), *filler(collection="notes"))
     waiting = asyncio.create_task(indexed.index.wait_until_indexed(large))
     assert await indexed.found("kiln") == {"first"}
     await indexed.add(small="kiln")
@@ -156,6 +156,30 @@ async def test_a_write_that_changes_nothing_waits_for_the_large_one_that_it_repe
     await repeating
     assert await indexed.found("kiln") == {"first", "small", "large"}
     await waiting
+
+
+async def test_a_search_waits_only_for_large_writes_to_its_own_collections(indexed):
+    await indexed.write_to_disk(put("first", "kiln"))
+    worker = indexed.worker
+    worker.send_signal(signal.SIGSTOP)
+    try:
+        # No writer waits for this commit, as when another replica has made and acknowledged it.
+        bulk = [put("large", "kiln", collection="bulk"), *filler(collection="bulk")]
+        await indexed.commit(*bulk, put("small", "kiln"))
+        own = asyncio.create_task(indexed.found("kiln", collections=["bulk"]))
+        everywhere = asyncio.create_task(indexed.found("kiln", collections=None))
+
+        assert await indexed.found("kiln") == {"first", "small"}
+        assert [item.word for item in await indexed.index.complete("notes", "ki", None, 5)] == [
+            "kiln"
+        ]
+        assert not own.done()
+        assert not everywhere.done()
+    finally:
+        worker.send_signal(signal.SIGCONT)
+    assert await own == {"large"}
+    assert await everywhere == {"first", "small", "large"}
+    assert (await indexed.search("kiln")).total_matches == 2
 
 
 async def test_writes_made_while_it_was_closed_are_found(indexed):

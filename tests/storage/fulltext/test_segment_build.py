@@ -74,3 +74,18 @@ def test_a_column_is_read_from_its_file_with_its_exceptions(tmp_path):
     assert column[:1].itemsize == 1
     for start in range(len(counts)):
         assert column[start : start + 3].tolist() == counts[start : start + 3].tolist()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_some_postings_are_decoded_without_the_rest(seed):
+    chance = np.random.default_rng(seed)
+    counts = chance.choice([1, 1, 2, 7, 200], 100)
+    postings = [(1 << chance.integers(0, 23, count)).cumsum() for count in counts]
+    firsts = counts.cumsum() - counts
+    encoded = encoding.encode_positions(np.concatenate(postings, dtype=np.int32), firsts)
+    blocks = encoding.PositionBlocks(np.array_split(encoded, 3))
+    for wanted in ([0], [99], range(100), np.unique(chance.integers(0, 100, 10))):
+        sums, starts = blocks.decode(firsts[wanted], counts[wanted])
+        for index, start in zip(wanted, starts, strict=True):
+            positions = sums[start + 1 :][: counts[index]] - sums[start]
+            assert positions.tolist() == postings[index].tolist()

@@ -1,0 +1,61 @@
+"""Every read has a deadline, after which its work stops."""
+
+import asyncio
+import threading
+
+import pytest
+
+from mddbd.operations.registry import OPERATIONS
+from storage.errors import TimedOut
+from storage.fulltext.deadline import Deadline, SearchExecutor
+from storage.read.documents import DocumentReader
+from tests.support.waiting import TIMEOUT
+
+ENDLESS = """(WITH RECURSIVE steps (n) AS (SELECT 1 UNION ALL SELECT n FROM steps)
+    SELECT count(*) FROM steps) > 0"""
+MORE_THAN_THE_READERS = 9
+
+
+async def test_reads_past_their_deadline_fail_and_free_their_connections(start, monkeypatch):
+    client = await start(read_timeout=0.3)
+    await client.add()
+    with monkeypatch.context() as patch:
+        patch.setattr(DocumentReader, "where_clause", lambda *_: (ENDLESS, []))
+        reads = [client.rest("checksum?collection=notes") for _ in range(MORE_THAN_THE_READERS)]
+        for answer in await asyncio.gather(*reads):
+            assert (answer.status, answer.json["code"]) == (504, "timeout")
+            assert "MDDB_READ_TIMEOUT" in answer.json["error"]
+    async with asyncio.timeout(TIMEOUT):  # On a busy machine, even this read may be too slow.
+        while (await client.rest("checksum?collection=notes")).status != 200:
+            pass
+
+
+@pytest.mark.parametrize("name", ["get_links", "export_documents", "render", "list_audit_events"])
+def test_a_read_has_a_deadline(name):
+    assert OPERATIONS[name].has_deadline
+
+
+@pytest.mark.parametrize("name", ["add_document", "await_events", "check_database"])
+def test_writes_long_polls_and_checks_have_no_deadline(name):
+    assert not OPERATIONS[name].has_deadline
+
+
+async def test_a_cancelled_search_stops_in_its_thread():
+    executor, deadline, loop = SearchExecutor(), Deadline(TIMEOUT * 2), asyncio.get_running_loop()
+    started, stopped, resumed = asyncio.Event(), asyncio.Event(), threading.Event()
+
+    def work():
+        deadline.charge(10**9)  # Too costly for the event loop.
+        loop.call_soon_threadsafe(started.set)
+        resumed.wait(TIMEOUT)
+        with pytest.raises(TimedOut):
+            deadline.charge(1)
+        loop.call_soon_threadsafe(stopped.set)
+
+    search = asyncio.create_task(executor.run(work, deadline))
+    await started.wait()
+    search.cancel()
+    await asyncio.wait([search])
+    resumed.set()
+    await asyncio.wait_for(stopped.wait(), TIMEOUT)
+    executor.close()
