@@ -178,7 +178,9 @@ def test_a_key_is_referred_to_in_each_clients_own_syntax(run, connect):
         assert connect(client, *flags)[1]["headers"] == {
             "Authorization": f"Bearer ${{{reference}}}"
         }
-    config = json.loads(run("connect", "vscode", *flags).stdout)
+    finished = run("connect", "vscode", *flags)
+    assert b"start it as" not in finished.stderr  # That daemon is not this machine's.
+    config = json.loads(finished.stdout)
     [prompt], header = config["inputs"], config["servers"]["my-wiki"]["headers"]["Authorization"]
     assert (prompt["password"], header) == (True, f"Bearer ${{input:{prompt['id']}}}")
 
