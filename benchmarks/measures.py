@@ -88,6 +88,19 @@ def latency_during_load(
     return measured
 
 
+def get_milliseconds(client: MddbClient, collection: str, documents: Sequence[Document]) -> float:
+    """Measure the median latency of `/v1/get` with one client that sends one request at a time."""
+    milliseconds = []
+    for key, text, lang in documents:
+        body = orjson.dumps({"collection": collection, "key": key, "lang": lang})
+        started = time.perf_counter()
+        document = client.call("/v1/get", body)
+        milliseconds.append((time.perf_counter() - started) * 1000)
+        if document["contentMd"] != text:
+            raise RuntimeError(f"{key} was not returned as it was written")
+    return statistics.median(milliseconds)
+
+
 def writes_per_second(client: MddbClient, collection: str, documents: Sequence[Document]) -> float:
     """Measure single writes. The time includes a search that must find the last one."""
     bodies = [

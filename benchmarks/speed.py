@@ -21,6 +21,7 @@ from tests.support.postgres_cluster import postgres_programs, running_postgres
 _BASELINES = Path(__file__).with_name("baselines")
 _COLLECTION = "pages"
 _WARM_UP_QUERIES = 50
+_GETS = 1000
 _MIB = 1 << 20
 
 
@@ -89,7 +90,9 @@ def at_url(workload: Workload, url: str, *, with_writes: bool = False) -> Figure
     try:
         figures = _load(client, collection, workload)
         figures |= _search(client, collection, workload, "snippets")
-        return figures | (_writes(client, collection, workload) if with_writes else {})
+        if with_writes:
+            figures |= _gets(client, collection, workload) | _writes(client, collection, workload)
+        return figures
     finally:
         client.reconnect()
         client.call("/v1/delete-collection", orjson.dumps({"collection": collection}))
@@ -131,7 +134,18 @@ def _search(client: SearchClient, collection: str, workload: Workload, label: st
 
 
 def _calls_and_writes(server: Mddbd, workload: Workload) -> Figures:
-    return _tool_calls(server.tools.url, workload) | _writes(server.client, _COLLECTION, workload)
+    figures = _tool_calls(server.tools.url, workload) | _gets(server.client, _COLLECTION, workload)
+    return figures | _writes(server.client, _COLLECTION, workload)
+
+
+def _gets(client: MddbClient, collection: str, workload: Workload) -> Figures:
+    """Read some documents that no tool call has read, and then read them again."""
+    documents = workload.documents[len(workload.keys_to_get) :][:_GETS]
+    client.reconnect()
+    return {
+        name: measures.get_milliseconds(client, collection, documents)
+        for name in ("get p50 ms", "repeated get p50 ms")
+    }
 
 
 def _tool_calls(url: str, workload: Workload) -> Figures:

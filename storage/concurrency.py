@@ -36,6 +36,8 @@ class Coalescer(Generic[_Key, _Value]):
         self._fetch = fetch
         self._waiting: deque[tuple[_Key, asyncio.Future[_Value | None]]] = deque()
         self._draining: asyncio.Task[None] | None = None
+        self._is_fetching_eagerly = False
+        self._last_batch_size = 1
 
     async def get(self, key: _Key) -> _Value | None:
         future = asyncio.get_running_loop().create_future()
@@ -45,11 +47,26 @@ class Coalescer(Generic[_Key, _Value]):
         value: _Value | None = await future
         return value
 
+    async def get_eagerly(self, key: _Key) -> _Value | None:
+        """Like `get`, but while lookups come one at a time, fetch in the caller's own task.
+
+        That saves a task and two turns of the event loop. Cancelling the caller cancels the fetch.
+        """
+        is_draining = self._draining is not None and not self._draining.done()
+        if is_draining or self._is_fetching_eagerly or self._last_batch_size > 1:
+            return await self.get(key)
+        self._is_fetching_eagerly = True
+        try:
+            return (await self._fetch([key])).get(key)
+        finally:
+            self._is_fetching_eagerly = False
+
     async def _drain(self) -> None:
         while self._waiting:
             batch = [
                 self._waiting.popleft() for _ in range(min(len(self._waiting), _MAX_COALESCED_KEYS))
             ]
+            self._last_batch_size = len(batch)
             try:
                 values = await self._fetch([key for key, _ in batch])
             except Exception as error:

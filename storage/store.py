@@ -75,7 +75,7 @@ class Store:
         self.parser = self.writer.parser
         self.rederiver = self.writer.rederiver
         self.compactor = compaction.Compactor(engine, self.writer, log, options)
-        self.documents = DocumentReader(engine, options, self.rederiver)
+        self.documents = DocumentReader(engine, options, self.rederiver, self.writer.row_cache)
         self.aggregates = Aggregates(engine, self.documents)
         self.scanner = Scanner(engine, self.documents)
         self.histories = HistoryReader(engine, options)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from aiohttp import hdrs
 
@@ -18,6 +19,11 @@ def client_name(headers: Mapping[str, str]) -> str | None:
     """Return the name in `X-Client-Name`, or else the first product in `User-Agent`."""
     if name := headers.get(_HEADER):
         return clean_client_name(name)
-    product = headers.get(hdrs.USER_AGENT, "").partition("/")[0].partition(" (")[0]
+    return _product_name(headers.get(hdrs.USER_AGENT, ""))
+
+
+@lru_cache(maxsize=64)
+def _product_name(user_agent: str) -> str | None:
+    product = user_agent.partition("/")[0].partition(" (")[0]
     words = product.partition("-")[0], product
     return None if any(map(_GENERIC_PRODUCT.fullmatch, words)) else clean_client_name(product)

@@ -16,6 +16,8 @@ from enum import Enum, auto
 from itertools import pairwise
 from typing import NamedTuple
 
+from storage.patterns import compile_lazily
+
 MAX_WORD_LENGTH = 128
 _MAX_SUBWORDS = 8
 _MAX_RUN_WITH_NAMES = 512
@@ -60,17 +62,17 @@ _PICTOGRAPH = (
 _EMOJI = rf"[\U0001f1e6-\U0001f1ff]{{2}}|{_PICTOGRAPH}(?:\u200d{_PICTOGRAPH}){{0,7}}+"
 """A flag, or pictographs with their modifiers that zero-width joiners make into one."""
 
-_EMOJIS = re.compile(_EMOJI)
+_EMOJIS = compile_lazily(_EMOJI)
 _EMOJI_VARIATIONS = re.compile(f"[{_SKIN_TONES}]|(?<=.)[\u2640\u2642]")
-_WORDS = re.compile(_WORD)
-_CHARACTERS = re.compile(_CHARACTER)
-_RUNS = re.compile(
+_WORDS = compile_lazily(_WORD)
+_CHARACTERS = compile_lazily(_CHARACTER)
+_RUNS = compile_lazily(
     rf"(?P<unspaced>(?:{_CHARACTER})++)"
     rf"|(?:(?<![\w#/])#(?=[^\W\d])|[-_.@]{{0,4}}+)"
     rf"(?P<joined>{_WORD}(?:{_JOINER}{_WORD})*+)_{{0,4}}"
     rf"|(?P<emoji>{_EMOJI})"
 )
-_AFFIXED = re.compile(
+_AFFIXED = compile_lazily(
     rf"(?<![\w.@-])(?:--?|[.@#])(?=[^\W\d]){_WORD}(?:[-_]{_WORD})*+"  # --force, .env, #tag
     rf"|(?<!\w)(?:_++{_WORD}(?:_+{_WORD})*+_*|(?>{_WORD})(?:_+{_WORD})*+_+)"  # _id, class_
 )

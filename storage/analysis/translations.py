@@ -10,6 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Set
 from typing import NamedTuple
 
+from storage.patterns import compile_lazily
+
 _DISTINCTIVE_CODES = "bg bn de el en es fa fi fr hu ja ko nl pt ro ru sv th tr vi zh"
 """The codes of common languages that seldom stand for anything else."""
 _AMBIGUOUS_CODES = "ar ca cs da et fil he hi hr id it lt lv ms nb no pl sk sl sr ta uk ur"
@@ -31,8 +33,8 @@ _TAG = (
     f"(?:[-_](?P<region>{'|'.join(_REGIONS.split())}))?"
 )
 _FLAGS = re.ASCII | re.IGNORECASE
-_FOLDER = re.compile(rf"(?:(?P<name>content|docs)[._-])?{_TAG}", _FLAGS)
-_SUFFIX = re.compile(rf"(?<=.)(?P<separator>[._-])(?=[\w-]{{2,12}}\.\w+\Z){_TAG}(?=\.)", _FLAGS)
+_FOLDER = compile_lazily(rf"(?:(?P<name>content|docs)[._-])?{_TAG}", _FLAGS)
+_SUFFIX = compile_lazily(rf"(?<=.)(?P<separator>[._-])(?=[\w-]{{2,12}}\.\w+\Z){_TAG}(?=\.)", _FLAGS)
 _DOMAIN = re.compile(r"(?:\A|\.)(?:ac|com?|edu|gov|me|net|org)\.[a-z]{2}\.\w+\Z", _FLAGS)
 """A file that is named after a domain, as `example.co.uk.md` is."""
 _INDEX_PAGE = re.compile(r"(?:_?index|readme|home|overview)\.\w+", _FLAGS)

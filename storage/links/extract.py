@@ -17,22 +17,23 @@ from storage.markdown import canvas, front_matter
 from storage.markdown.fields import Scalar
 from storage.markdown.model import BlockKind, DocumentModel, LinkSyntax
 from storage.markdown.parse import parse_document
+from storage.patterns import compile_lazily
 
 MAX_LINKS = 50_000
 MAX_URLS = 5000
 MAX_TARGET_BYTES = 8192
 
-_EXTERNAL = re.compile(rb"[A-Za-z][A-Za-z0-9+.-]{0,31}:|//|www\.")
-_ORIGIN = re.compile(rb"https?://[\w.:-]++(?![^/?#])", re.I)
-_TEMPLATE_START = re.compile(rb"\{[{%]|<%|\$\{")
-_PATH_END = re.compile(rb"\\?#(?<!&#)|\?(?=[\w-]+(?:=|\Z)|\{)")
-_LITERAL_END = re.compile(rb"(?:\}|%>)(/[^{}<>#?]++)(?:[#?][^/]*+)?\Z")
+_EXTERNAL = compile_lazily(rb"[A-Za-z][A-Za-z0-9+.-]{0,31}:|//|www\.")
+_ORIGIN = compile_lazily(rb"https?://[\w.:-]++(?![^/?#])", re.I)
+_TEMPLATE_START = compile_lazily(rb"\{[{%]|<%|\$\{")
+_PATH_END = compile_lazily(rb"\\?#(?<!&#)|\?(?=[\w-]+(?:=|\Z)|\{)")
+_LITERAL_END = compile_lazily(rb"(?:\}|%>)(/[^{}<>#?]++)(?:[#?][^/]*+)?\Z")
 
 _SITE_ROOT = (
     rb"(?:\{\{-?\s*+(?:site\.(?:url|baseurl|github\.url)|\.Site\.BaseURL|base_?(?:url|path))"
     rb"\s*+(?:\|[^{}]*?)?-?\}\}|\{\{[<%]\s*+baseurl\s*+[>%]\}\})"
 )
-_PREFIX = re.compile(rb"%b++" % _SITE_ROOT)
+_PREFIX = compile_lazily(rb"%b++" % _SITE_ROOT)
 _QUOTED = rb"""["'`](?P<path>[^"'`#?]*+)(?:\?[^"'`#]*+)?(?:#(?P<anchor>[^"'`]*+))?["'`]"""
 _REF = rb"%b*+\{\{[<%%]\s*+(?:rel)?ref\s++" % _SITE_ROOT
 _LIQUID = rb"%b*+/?\{%%-?\s*+" % _SITE_ROOT
@@ -51,20 +52,20 @@ class _Template(NamedTuple):
 
 _TEMPLATES = (
     _Template(
-        re.compile(
+        compile_lazily(
             _REF + rb"""(?:(?:lang|outputFormat)=\S++\s++)*+(?:path=)?["`]"""
             rb"""(?P<path>[^"`#]*+)(?:#(?P<anchor>[^"`]*+))?["`]"""
         ),
         PathKind.REF,
     ),
     _Template(
-        re.compile(_REF + rb"""(?P<path>[^\s"`#=>%]*+)(?:#(?P<anchor>[^\s>%]*+))?\s*+[>%]"""),
+        compile_lazily(_REF + rb"""(?P<path>[^\s"`#=>%]*+)(?:#(?P<anchor>[^\s>%]*+))?\s*+[>%]"""),
         PathKind.REF,
     ),
-    _Template(re.compile(_LIQUID + b"link" + _LIQUID_PATH), PathKind.FILE),
-    _Template(re.compile(_LIQUID + b"post_url" + _LIQUID_PATH), PathKind.POST),
+    _Template(compile_lazily(_LIQUID + b"link" + _LIQUID_PATH), PathKind.FILE),
+    _Template(compile_lazily(_LIQUID + b"post_url" + _LIQUID_PATH), PathKind.POST),
     _Template(
-        re.compile(
+        compile_lazily(
             rb"%b*+\{\{-?\s*+%b\s*+\|\s*+(?:(?:relative|absolute)_url|url|prepend:\s*+site\.\w*url)"
             % (_SITE_ROOT, _QUOTED)
         ),
@@ -73,10 +74,10 @@ _TEMPLATES = (
         is_rooted=True,
     ),
 )
-_FROM_SITE_FOLDER = re.compile(rb"@(?:site)?/")
+_FROM_SITE_FOLDER = compile_lazily(rb"@(?:site)?/")
 """Docusaurus starts a file's path with `@site/`, and Zola with `@/`."""
 
-_INCLUDE = re.compile(
+_INCLUDE = compile_lazily(
     rb"""(?:\{\{[<%]\s*+(?:include|readfile)\s++(?:file=)?"""
     rb"""|\{%-?\s*+include(?:_relative|_cached|-markdown)?\s++|-8<-++[ \t]++)"""
     rb"""(?P<quote>["'])?(?P<path>(?(quote)[^\n"'{}:]|[^\s"'{}:]){1,2048}\.(?:mdx?|markdown))\b"""
@@ -86,16 +87,16 @@ _PATH_FIELD = (
     r"links?|href|to|redirect(?:_to)?|prev(?:ious)?|next|related|see_?also|(?<=\.)url|pageref"
 )
 _FILE_EXTENSION = rf"\.(?:mdx?|markdown|{'|'.join(MEDIA_TYPES)})"
-_IS_PATH_FIELD = re.compile(rf"(?:\A|\.)(?:{_PATH_FIELD})\Z", re.I)
-_IS_FILE = re.compile(rf"{_FILE_EXTENSION}(?:#[^#]*+)?\Z", re.I)
-_IN_TEXT = re.compile(rb"\[\[|\]\(|\b(?:href|src)=")
-_IN_FRONT_MATTER = re.compile(
+_IS_PATH_FIELD = compile_lazily(rf"(?:\A|\.)(?:{_PATH_FIELD})\Z", re.I)
+_IS_FILE = compile_lazily(rf"{_FILE_EXTENSION}(?:#[^#]*+)?\Z", re.I)
+_IN_TEXT = compile_lazily(rb"\[\[|\]\(|\b(?:href|src)=")
+_IN_FRONT_MATTER = compile_lazily(
     rb"%b|\b(?:%b|url)[\"']?\s*+[:=]|%b\b"
     % (_IN_TEXT.pattern, _PATH_FIELD.encode(), _FILE_EXTENSION.encode()),
     re.I,
 )
 _NOT_LINK_FIELDS = ("title", "aliases", "alias", "redirect_from", "permalink", "url", "slug")
-_INDENTATION = re.compile(rb"(?m)^ {4,}")
+_INDENTATION = compile_lazily(rb"(?m)^ {4,}")
 
 
 class Link(NamedTuple):

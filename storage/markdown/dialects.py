@@ -9,6 +9,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from storage.markdown.model import BlockKind
+from storage.patterns import compile_lazily
 
 CONTAINER_PREFIX = rb"[ \t>]*+(?:(?:[-*+]|\d{1,9}[.)])[ \t]++)?+"
 """The indentation, quote markers and list marker that may come before a block."""
@@ -64,11 +65,11 @@ class Rule(NamedTuple):
 
 
 def _rule(prefix: bytes, opening: bytes, action: Action) -> Rule:
-    return Rule(prefix, re.compile(opening, re.S), action)
+    return Rule(prefix, compile_lazily(opening, re.S), action)
 
 
 def _region(prefix: bytes, opening: bytes, kind: BlockKind, closing: bytes | None = None) -> Rule:
-    return Rule(prefix, re.compile(opening, re.S), Action.REGION, kind, closing)
+    return Rule(prefix, compile_lazily(opening, re.S), Action.REGION, kind, closing)
 
 
 def _shortcode_region(names: bytes, kind: BlockKind) -> Rule:
@@ -275,7 +276,7 @@ LINK_ATTRIBUTES = _names("href to link url relref")
 EMBED_ATTRIBUTES = _names("src poster")
 IMAGE_ATTRIBUTES = _names("image image_path img srcset")
 """The attributes in which each `IMAGE_PATH` is an embedded image. Other values are no files."""
-IMAGE_PATH = re.compile(rb"(?<![^\s,\"'=])[^\s,\"'=]+%b(?=[\s,]|\Z)" % _IMAGE_EXTENSION)
+IMAGE_PATH = compile_lazily(rb"(?<![^\s,\"'=])[^\s,\"'=]+%b(?=[\s,]|\Z)" % _IMAGE_EXTENSION)
 TEXT_ATTRIBUTES = _names("alt caption content description header label subtitle summary text title")
 """The attributes of a component or a template tag that a reader sees."""
 
@@ -285,42 +286,44 @@ LINK_TEMPLATES = _names("ref relref link post_url")
 DRAWING_LANGUAGES = frozenset(("compressed-json", "excalidraw", "tldraw", "handdrawn-ink"))
 """The languages of fenced code that is a drawing's data, which a reader never sees as text."""
 
-DRAWING_JSON = re.compile(rb'\s*+\{\s*+"type": ?"excalidraw"')
+DRAWING_JSON = compile_lazily(rb'\s*+\{\s*+"type": ?"excalidraw"')
 """The start of a drawing's data in fenced code of any language."""
 
-CODE_TITLE = re.compile(rb'[^\n]*?\btitle="([^"\n]++)"')
+CODE_TITLE = compile_lazily(rb'[^\n]*?\btitle="([^"\n]++)"')
 """The opening fence of a code block with a title, in Docusaurus and MkDocs."""
 
-ICON = re.compile(rb":(?:material|fontawesome|octicons|simple)-[a-z\d-]++:")
+ICON = compile_lazily(rb":(?:material|fontawesome|octicons|simple)-[a-z\d-]++:")
 """An icon of Material for MkDocs."""
 
-ATTRIBUTE_LINE = re.compile(rb"(?:[ \t]*+(?:\{:[^{}\n]*+\}|%b)[ \t]*+(?:\n|\Z))++" % _LOGSEQ_STATE)
+ATTRIBUTE_LINE = compile_lazily(
+    rb"(?:[ \t]*+(?:\{:[^{}\n]*+\}|%b)[ \t]*+(?:\n|\Z))++" % _LOGSEQ_STATE
+)
 """A line, or several, with the attributes of the block above, as kramdown and Logseq write them."""
 
-MARKER_COMMENT = re.compile(
+MARKER_COMMENT = compile_lazily(
     rb"(?i)<!--\s*+(?:(?:begin|start|(?P<closes>end|stop))[ _:-]++(?P<name>[\w-]++)[^\n]*"
     rb"|(?P<prefix>[\w-]{1,64}?)[ _:-](?:begin|start|(?P<ends>end|stop))\b[^\n]*)-->"
 )
 """A comment that starts or ends a region for a tool, as `<!-- BEGIN_TF_DOCS -->` does."""
 
-ANCHOR_LINES = re.compile(
+ANCHOR_LINES = compile_lazily(
     rb"""(?:\s*+<(?:a|span|div) (?:id|name)=[^<>]*?(?:/>|>\s*+</\w++>))++\s*+""", re.I
 )
 """Lines with nothing but empty HTML anchors."""
 
-CLOSING_SHORTCODE = re.compile(rb"\s*+\{\{[<%]\s*+/\w")
+CLOSING_SHORTCODE = compile_lazily(rb"\s*+\{\{[<%]\s*+/\w")
 """The end of a Hugo shortcode. Unindented lines inside one do not end the list item around it."""
 
 ADMONITION_FENCE = "ad-"
 """The start of the language of a fence that holds Markdown, in Obsidian's Admonition plugin."""
 
-OUTLINE_ITEM = re.compile(rb" *+\t[\t ]*+- ")
+OUTLINE_ITEM = compile_lazily(rb" *+\t[\t ]*+- ")
 """A nested bullet in Logseq, which indents with tabs and may have no parent bullet."""
 
-INCLUDED_DEFINITIONS = re.compile(
+INCLUDED_DEFINITIONS = compile_lazily(
     rb"(?:\{%-? *+include(?:_relative)?|-++8<-++) [^\n]*?\b(?:links|refs|abbr)"
 )
 """A line that includes a file whose name shows that it holds link definitions or abbreviations."""
 
-SETTINGS_COMMENT = re.compile(rb"\s*+%%\s*+[\w-]++:settings\b")
+SETTINGS_COMMENT = compile_lazily(rb"\s*+%%\s*+[\w-]++:settings\b")
 """The start of a comment in which a plugin, such as Obsidian's Kanban, keeps a note's settings."""

@@ -10,10 +10,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from storage.markdown import dialects
+from storage.patterns import compile_lazily
 
 _FENCE = rb"```|~~~"
 _VERBATIM = rb"/?(?:pre|code|script|style|textarea)\b"
-_START = re.compile(
+_START = compile_lazily(
     rb"\n[ \t>]*+(?=<)(?=</?(?:%b)[\s/>]|(?P<lone></?[a-z][a-z\d-]*+(?=[\s/>])[^<>]*+> *+\n))"
     % b"|".join(sorted(dialects.BLOCK_TAGS))
 )
@@ -22,7 +23,7 @@ _MARKDOWN = (
     rb"[ \t>]*+(?:#{1,6}[ \t]|%b|(?!<)[^\n]*?(?:\][(\[]|\[\[|\*\*|`|(?<=\s)#[a-z]))" % _FENCE
 )
 _NEWLINE_IN_TAG = rb"\n(?![ \t>]*+(?:%b)|[ \t]*+\n)" % _FENCE
-_HTML = re.compile(
+_HTML = compile_lazily(
     rb"(?:[^<\n]++|\n(?![ \t>]*+\n|%(markdown)b)"
     rb"|<h[1-6](?:[^<\n]++|<(?!/?h[1-6]|%(verbatim)b)|%(newline)b)*+"
     rb"|<(?!%(verbatim)b)(?:[A-Za-z](?:[^<>\n]++|%(newline)b)*+>)?"

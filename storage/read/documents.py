@@ -14,11 +14,19 @@ from storage import filters
 from storage.analysis.translations import fold_lang
 from storage.concurrency import Coalescer, batched, offload_if
 from storage.db.engine import Reader, Row, in_chunks, placeholders
-from storage.documents import MAX_NAME_BYTES, Document, DocumentRef, check_name, choose_language
+from storage.documents import (
+    MAX_NAME_BYTES,
+    Document,
+    DocumentRef,
+    check_name,
+    choose_language,
+    has_expired,
+)
 from storage.errors import Invalid
 from storage.filters import Condition, MetaCondition, TimeCondition
 from storage.options import StoreOptions
 from storage.read import deltas, records
+from storage.read.cache import RowCache
 from storage.read.records import DocumentRecord, RefResolver, key_variants
 
 _VISIBLE = "d.deleted_at IS NULL AND (d.expires_at IS NULL OR d.expires_at >= ?)"
@@ -118,9 +126,14 @@ class DocumentReader:
     """
 
     def __init__(
-        self, database: Reader, options: StoreOptions, rederivation: Rederivation | None = None
+        self,
+        database: Reader,
+        options: StoreOptions,
+        rederivation: Rederivation | None = None,
+        row_cache: RowCache | None = None,
     ) -> None:
         self._rederivation = rederivation
+        self._row_cache = row_cache or RowCache(is_enabled=False)
         self._database = database
         self._options = options
         self._lookups = Coalescer(partial(self._fetch_by_refs, with_body=True))
@@ -140,7 +153,7 @@ class DocumentReader:
         default = self._options.default_language
         # One lookup serves nearly every read. Only for the rest are the translations listed.
         stored = DocumentRef(ref.collection, ref.key, ref.lang or default)
-        while not (record := await lookups.get(stored)):
+        while not (record := await self._look_up(stored, lookups)):
             resolver = await RefResolver.load(self._database, [ref], self._options)
             stored = resolver.resolve(ref)
             lang = choose_language(stored, resolver.live_languages(stored), default)
@@ -149,6 +162,14 @@ class DocumentReader:
             return record.document()
         [document] = await self._with_models([record])
         return document
+
+    async def _look_up(
+        self, ref: DocumentRef, lookups: Coalescer[DocumentRef, Row]
+    ) -> DocumentRecord | None:
+        row = await self._row_cache.get((ref, lookups), partial(lookups.get_eagerly, ref))
+        record = DocumentRecord.from_row(row) if row else None
+        # A document may expire while it is cached.
+        return None if record and has_expired(record.expires_at, self._now()) else record
 
     async def list_documents(
         self,
@@ -455,16 +476,17 @@ class DocumentReader:
 
     async def _fetch_by_refs(
         self, refs: Sequence[DocumentRef], *, with_body: bool, with_model: bool = False
-    ) -> dict[DocumentRef, DocumentRecord]:
-        wanted = ",".join(["(?, ?, ?)"] * len(refs))
+    ) -> dict[DocumentRef, Row]:
+        wanted = "(d.collection, d.key, d.lang) = (?, ?, ?)"
+        if len(refs) > 1:  # For one ref, this join would double the cost of the query.
+            values = ",".join(["(?, ?, ?)"] * len(refs))
+            wanted = f"""d.number IN (WITH wanted (collection, key, lang) AS (VALUES {values})
+                SELECT number FROM wanted JOIN documents USING (collection, key, lang))"""
+        select = records.select(with_body=with_body, with_model=with_model)
         rows = await self._database.fetch(
-            f"""WITH wanted (collection, key, lang) AS (VALUES {wanted})
-            {records.select(with_body=with_body, with_model=with_model)}
-            WHERE {_VISIBLE} AND d.number IN
-                (SELECT number FROM wanted JOIN documents USING (collection, key, lang))""",
-            (*chain.from_iterable(refs), self._now()),
+            f"{select} WHERE {wanted} AND {_VISIBLE}", (*chain.from_iterable(refs), self._now())
         )
-        return {DocumentRef(*row[1:4]): DocumentRecord.from_row(row) for row in rows}
+        return {DocumentRef(*row[1:4]): row for row in rows}
 
     async def _documents_from_rows(
         self, rows: Iterable[Row], *, with_model: bool = False

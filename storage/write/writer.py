@@ -25,6 +25,7 @@ from storage.db.engine import Engine, Reader, Transaction
 from storage.documents import Author, Write, WriteResult, written_positions
 from storage.errors import Failure, Overloaded, Unavailable, Unreachable
 from storage.options import StoreOptions
+from storage.read.cache import RowCache
 from storage.write import attachments, commit, idempotency
 from storage.write.attachments import PreparedFolderMove
 from storage.write.invalidation import CacheVersions, TransactionHooks
@@ -108,6 +109,8 @@ class Writer:
         self._options = options
         self.transaction_hooks = TransactionHooks()
         self.caches = CacheVersions(engine, log, self.transaction_hooks, options)
+        self.row_cache = RowCache(is_enabled=not engine.cluster)
+        """It is off on a replica, which does not hear of every transaction of the others."""
         self.hook = WriteHook(options)
         self.parser = TextParser(options)
         self.rederiver = Rederiver(engine, self.caches, self.parser, self.run)
@@ -335,7 +338,7 @@ class Writer:
     ) -> AsyncIterator[Transaction]:
         """Open a transaction with its hooks, and publish the log's new head once it commits."""
         async with self.transaction_hooks.around_transaction():
-            async with self._engine.transaction() as transaction:
+            async with self._engine_transaction() as transaction:
                 await self.caches.catch_up_in(transaction)
                 self._positions, self._summary, old_head = positions, None, self._log.head
                 yield transaction
@@ -346,6 +349,12 @@ class Writer:
                         change_set = (old_head + 1, head, self._summary)
                         await commit.save_change_sets(transaction, [change_set])
             self._log.advance(head)
+
+    @asynccontextmanager
+    async def _engine_transaction(self) -> AsyncIterator[Transaction]:
+        with self.row_cache.suspended():
+            async with self._engine.transaction() as transaction:
+                yield transaction
 
 
 async def _save_batches(

@@ -25,4 +25,5 @@ def test_a_server_given_by_its_url_is_measured_and_left_as_it_was(tmp_path):
         workload = speed.Workload(workloads.generated(1000), 20)
         figures = speed.at_url(workload, daemon.rest_url.removesuffix("/v1"), with_writes=True)
         assert figures.keys() >= {"snippets p50 ms", "load documents/s", "single writes/s"}
+        assert figures.keys() >= {"get p50 ms", "repeated get p50 ms"}
         assert daemon.rest("stats")["collections"] == []

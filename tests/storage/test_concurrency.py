@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storage.concurrency import QueueLimit, batched, wait_at_most
+from storage.concurrency import Coalescer, QueueLimit, batched, wait_at_most
 from storage.errors import Overloaded
 
 
@@ -83,3 +83,17 @@ async def test_wait_at_most_does_not_mistake_cancellation_for_a_timeout():
     waiter.cancel()
     with pytest.raises(asyncio.CancelledError):
         await waiter
+
+
+async def test_eager_lookups_share_a_call_once_they_overlap():
+    batches = []
+
+    async def fetch(keys):
+        batches.append(list(keys))
+        await asyncio.sleep(0)
+        return {key: -key for key in keys}
+
+    lookups = Coalescer(fetch)
+    for _ in range(2):
+        assert await asyncio.gather(*map(lookups.get_eagerly, (1, 2, 3))) == [-1, -2, -3]
+    assert batches == [[1], [2, 3], [1, 2, 3]]

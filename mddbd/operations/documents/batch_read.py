@@ -34,8 +34,10 @@ _Names = Annotated[StringList, StringAsList, Field(max_length=MAX_PARTS)]
 
 class GetDocuments(GetDocument):
     key: str = Field("", description="A key such as guides/install.md, a title, an alias or a url.")
-    keys: _Names = Field([], description="Several of those. Each may end in #heading.")
-    sections: _Names = Field([], description="Several sections.")
+    keys: _Names = Field(
+        default_factory=list, description="Several of those. Each may end in #heading."
+    )
+    sections: _Names = Field(default_factory=list, description="Several sections.")
     expand_embeds: bool = Field(False, description="Put the text of each ![[embed]] in its place.")
     by_name: bool = Field(
         False, description="Take a `key` that no document has as a name, as `keys` always does."

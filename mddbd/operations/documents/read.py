@@ -119,11 +119,11 @@ class DocumentContent(DocumentView):
         self.hint = "; ".join(filter(None, (self.hint, hint))) or None
 
     def cut_to(self, length: int) -> Self:
-        """Return a copy with its embeds inlined, and at most `length` characters of each text.
+        """Return this with its embeds inlined, and at most `length` characters of each text.
 
         The text keeps as many whole lines as fit or, if none does, the start of the first.
         """
-        if (text := self.content_md) is None:
+        if (text := self.content_md) is None or (len(text) <= length and not self.embeds):
             return self
         update: dict[str, object] = {"embeds": None}
         if len(text) > (length := max(length, 1)):

@@ -117,8 +117,10 @@ def _present_excerpt(request: GetDocuments, result: read.DocumentContent, budget
 
 def _text_of(result: read.DocumentContent, length: int) -> Json:
     cut = result.cut_to(length)
-    position = cut.model_dump(include={"end_line", "next_line", "next_column"}, exclude_none=True)
-    return {"content_md": cut.content_md} | (position if cut.next_line else {})
+    if not cut.next_line:
+        return {"content_md": cut.content_md}
+    shown = {"content_md", "end_line", "next_line", "next_column"}
+    return cut.model_dump(include=shown, exclude_none=True)
 
 
 def _present_parts(
