@@ -141,10 +141,11 @@ async def map_cooperatively(
     results = []
     slice_end = time.perf_counter() + _TIME_SLICE_SECONDS
     for item in items:
-        results.append(await asyncio.to_thread(work, item) if is_long(item) else work(item))
-        if time.perf_counter() > slice_end:
+        # It pauses only between items, so single writes keep the order in which they came.
+        if results and time.perf_counter() > slice_end:
             await asyncio.sleep(_PAUSE_SECONDS)
             slice_end = time.perf_counter() + _TIME_SLICE_SECONDS
+        results.append(await asyncio.to_thread(work, item) if is_long(item) else work(item))
     return results
 
 

@@ -1,16 +1,18 @@
 """Regular expressions that are compiled on first use, which keeps them out of a process's start."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from typing import Any, AnyStr, cast
 
 
 class _LazyPattern:
-    def __init__(self, pattern: str | bytes, flags: int) -> None:
-        self._arguments = pattern, flags
+    def __init__(self, pattern: AnyStr, flags: int) -> None:
+        self._compile: Callable[[], object] = partial(re.compile, pattern, flags)
 
     def __getattr__(self, name: str) -> Any:
         # The attribute is kept, so later calls go straight to the compiled pattern.
-        value = vars(self)[name] = getattr(re.compile(*self._arguments), name)
+        value = vars(self)[name] = getattr(self._compile(), name)
         return value
 
 
