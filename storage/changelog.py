@@ -246,6 +246,15 @@ class ChangeLog:
         )
         return DocumentRef(*rows[0]) if rows else None
 
+    async def moved_from(self, ref: DocumentRef, *, after: int) -> list[int]:
+        """Return the numbers of the documents that left the ref since a position, in order."""
+        rows = await self._database.fetch(
+            """SELECT document, coalesce(old_lang, lang) FROM changes
+            WHERE collection = ? AND old_key = ? AND position > ? ORDER BY position""",
+            (ref.collection, ref.key, after),
+        )
+        return [number for number, lang in rows if ref.lang in (None, lang)]
+
     async def wait_past(self, position: int) -> None:
         while self.head <= position:
             await self._advanced.wait()

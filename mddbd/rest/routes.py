@@ -34,6 +34,7 @@ from mddbd.operations.documents import (
     history,
     items,
     listings,
+    merge,
     move,
     read,
     write,
@@ -113,6 +114,7 @@ ROUTES: tuple[Route[Any, Any], ...] = (
     # Writing documents, with their links and history
     Route("POST", "/v1/add", write.add_document),
     Route("PATCH", "/v1/update", write.update_document),
+    Route("POST", "/v1/merge-preview", merge.preview_merge),
     Route("POST", "/v1/edit", edit.edit_document),
     Route("POST", "/v1/replace", replace_text),
     Route("POST", "/v1/move", move.move_document),

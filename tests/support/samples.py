@@ -129,6 +129,7 @@ VALUES_BY_OPERATION = {
     "register": {"username": "newcomer"},
     # An event that never occurs, so that nothing is ever sent or looked up.
     "register_webhook": {"url": "http://receiver.invalid/", "events": ["ops.panic_recovered"]},
+    "preview_merge": {"content_md": "# New", "base_content_md": ""},
     "reject_proposal": {"id": "unknown"},
     "renew_mcp_sessions": {"ids": ["talk"], "expires_at": 4e9},
     "reply_to_task_command": {"command_id": "id", "reply": ""},

@@ -25,13 +25,12 @@ from mddbd.operations.base import (
 from mddbd.operations.documents.write import (
     find_previous_result,
     format_warnings,
+    read_modify_write,
     with_link_warnings,
-    write_one,
 )
 from mddbd.operations.fields import ContentBudget, DocumentRequest, ExpectedRevision, SectionName
 from mddbd.operations.hints import get_current_document, looks_mistaken
 from storage.concurrency import INLINE_BYTES, offload_if
-from storage.db.engine import Reader
 from storage.documents import (
     KEEP,
     ChangeKind,
@@ -44,7 +43,7 @@ from storage.documents import (
     Write,
     WriteResult,
 )
-from storage.errors import Conflict, Invalid, NotFound
+from storage.errors import Invalid, NotFound
 from storage.markdown import diffs, edits, front_matter
 from storage.markdown.edits import EditAction, EditedText
 from storage.markdown.lines import count_lines
@@ -159,8 +158,7 @@ async def edit_document(request: EditDocument, context: OperationContext) -> Edi
         edited = await _recover_edited(result, context)
         outcome = _Outcome(edited, await with_link_warnings(result, context))
     else:
-        async with context.store.edit_locks.get(DocumentRef(request.collection, request.key)):
-            outcome = await _write_alone(request, context)
+        outcome = await _write_alone(request, context)
     return await _to_result(outcome, request)
 
 
@@ -171,22 +169,16 @@ async def unified_diff(old: bytes, new: bytes, context_lines: int) -> str:
 
 
 async def _write_alone(request: EditDocument, context: OperationContext) -> _Outcome:
-    """Write one document: first with optimistic concurrency, and then inside the transaction."""
-    edited = await _read_and_apply(request, context)
-    if not (write := await _to_write(edited, request.ref)):
-        return _Outcome(edited, None)
-    with suppress(Conflict):
-        return _Outcome(edited, await write_one(write, context))
+    edited = None
 
-    async def compose(database: Reader) -> list[Write]:
+    async def compose() -> Write | None:
         nonlocal edited
         edited = await _read_and_apply(request, context)
-        return list(filter(None, [await _to_write(edited, request.ref)]))
+        return await _to_write(edited, request.ref)
 
-    results = await context.store.write_atomically(
-        request.collection, compose, context.caller.author
-    )
-    return _Outcome(edited, await with_link_warnings(results[0], context) if results else None)
+    result = await read_modify_write(request.ref, compose, context)
+    assert edited is not None
+    return _Outcome(edited, result)
 
 
 async def _write_change_set(request: EditDocument, context: OperationContext) -> _Outcome:

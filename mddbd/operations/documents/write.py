@@ -4,15 +4,16 @@ A batch is one commit. Its valid documents are written even if others fail.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
 from mddbd.operations.base import Access, OperationContext, Proposable, Request, operation
+from mddbd.operations.documents.merge import BaseContent, BaseRevision, merge_with_current
 from mddbd.operations.fields import (
     Collection,
     DocumentRequest,
@@ -30,6 +31,7 @@ from mddbd.operations.fields import (
 )
 from mddbd.operations.hints import with_suggestion
 from storage.concurrency import map_cooperatively
+from storage.db.engine import Reader
 from storage.documents import (
     KEEP,
     ChangeKind,
@@ -43,9 +45,10 @@ from storage.documents import (
     check_name,
     unwrap_results,
 )
-from storage.errors import Failure, Invalid, NotFound, Watched
+from storage.errors import Conflict, Failure, Invalid, NotFound, Watched
 from storage.links import breakage
 from storage.write.change_sets import ChangeSetResult
+from storage.write.plan import check_expected_revision
 
 _QUOTED_KEY_LENGTH = 200
 _QUOTED_ERRORS = 5
@@ -71,6 +74,8 @@ class UpdateDocument(FetchedDocument, DocumentRequest):
     )
     ttl: Ttl = None
     expected_revision: ExpectedRevision = None
+    base_revision: BaseRevision = None
+    base_content_md: BaseContent = None
 
 
 class SetTtl(FetchedDocument, DocumentRequest):
@@ -88,6 +93,8 @@ class WrittenDocument(DocumentView, Proposable):
 
     replaced: bool | None = None
     """True if the write replaced an existing document, which remains in the revision history."""
+    merged: bool | None = None
+    """True if the text has other changes too, which were made since the update's base."""
     warnings: list[str] | None
 
 
@@ -197,7 +204,42 @@ async def update_document(request: UpdateDocument, context: OperationContext) ->
         KEEP if request.ttl is None else normalize_ttl(request.ttl),
         request.expected_revision,
     )
+    if request.base_revision or request.base_content_md is not None:
+        return await _update_merging(request, update, context)
     return to_written_document(await write_one(update, context))
+
+
+async def _update_merging(
+    request: UpdateDocument, update: Update, context: OperationContext
+) -> WrittenDocument:
+    """Write the merge of an update's text with the changes since its base, if that is a change."""
+    if (edited := request.content_md) is None:
+        raise Invalid("only a text is merged: give contentMd, or leave out the base")
+    current = None
+
+    async def compose() -> Write | None:
+        nonlocal current
+        merged = await merge_with_current(
+            request.ref, edited, request.base_revision, request.base_content_md, context
+        )
+        current = merged.current
+        check_expected_revision(request.expected_revision, current.ref, current.revision)
+        text = merged.require_text()
+        if text == current.body and update.meta is KEEP and update.ttl is KEEP:
+            return None
+        return replace(update, ref=current.ref, text=text, expected_revision=current.revision)
+
+    if result := await find_previous_result(context):
+        result = await with_link_warnings(result, context)
+    else:
+        result = await read_modify_write(request.ref, compose, context)
+    document = result.document if result else current
+    assert document is not None
+    return WrittenDocument.from_document(
+        document,
+        merged=document.body != update.text or None,
+        warnings=format_warnings(result) if result else None,
+    )
 
 
 @operation(Access.WRITE, proposable=True)
@@ -271,6 +313,27 @@ async def write_one(write: Write, context: OperationContext) -> WriteResult:
     except NotFound as error:
         raise await with_suggestion(error, write.ref, context) from None
     return await with_link_warnings(result, context)
+
+
+async def read_modify_write(
+    ref: DocumentRef, compose: Callable[[], Awaitable[Write | None]], context: OperationContext
+) -> WriteResult | None:
+    """Make the write, if any, that `compose` builds on the revision that it has read.
+
+    If another write came between, `compose` runs again inside the transaction.
+    """
+
+    async def compose_again(database: Reader) -> list[Write]:
+        return list(filter(None, [await compose()]))
+
+    store = context.store
+    async with store.edit_locks.get(DocumentRef(ref.collection, ref.key)):
+        if not (write := await compose()):
+            return None
+        with suppress(Conflict, NotFound):
+            return await write_one(write, context)
+        results = await store.write_atomically(ref.collection, compose_again, context.caller.author)
+    return await with_link_warnings(results[0], context) if results else None
 
 
 async def with_link_warnings(

@@ -1,58 +1,128 @@
-// The conflict panel, shown in the editor when someone else has saved first.
+// The conflict panel, shown in the editor where its changes overlap someone else's.
 
-import { post } from "../lib/api.js";
-import { h } from "../lib/dom.js";
-import { authorOf, time } from "../lib/format.js";
-import { diffView } from "./diff.js";
-import { button, field, notice } from "./widgets.js";
+import { fill, h } from "../lib/dom.js";
+import { count } from "../lib/format.js";
+import { fromEditable, toEditable } from "../lib/line-ends.js";
+import { diffView, escapeInvisible } from "./diff.js";
+import { choice, quiet } from "./widgets.js";
 
-const SHOWN_CHANGES = 5;
+const CHOICES = [
+  ["mine", "Mine"],
+  ["theirs", "Theirs"],
+  ["both", "Both"],
+  ["edit", "Edit"],
+];
 
-/**
- * @param {Address} address
- * @param {number} base The revision that the editor began with, or 0.
- * @param {Json} theirs The document as it is now, or null if it is gone.
- * @param {{overwrite: () => unknown, copy: () => unknown}} actions
- */
-export async function conflictView(address, base, theirs, { overwrite, copy }) {
-  const saveCopy = button("Save mine as a copy", copy);
-  if (!theirs) {
-    const gone = h("p", {}, "Someone has deleted or moved this document. Your text is still here.");
-    const again = button("Save it here again", overwrite, "primary");
-    return notice("warning", gone, h("div", { class: "row" }, again, saveCopy));
-  }
-  const { revisions } = await post("revisions", {
-    ...address,
-    diff: true,
-    limit: SHOWN_CHANGES,
+/** @typedef {{base: string, ours: string, theirs: string, line: number}} Conflict */
+/** @typedef {{pieces: (string | Conflict)[], hasFinalNewline: boolean, diff: string}} Merge */
+/** @typedef {{ours: string, chosen?: string, edited?: string}} Decision */
+
+/** Remembers what the user decides about each conflict, from one attempt to save to the next. */
+export function conflictResolver() {
+  /** @type {Map<string, Decision>} */
+  let shown = new Map();
+
+  /**
+   * Returns the merged text if every conflict is decided, and otherwise the panel that asks.
+   * @param {Merge} merge A response of /v1/merge-preview.
+   * @returns {string | HTMLElement}
+   */
+  return (merge) => {
+    const earlier = shown;
+    shown = new Map();
+    /** @type {HTMLElement[]} */
+    const hunks = [];
+    const texts = merge.pieces.map((piece, index) => {
+      if (typeof piece === "string") return piece;
+      const { base, ours, theirs } = piece;
+      let id = JSON.stringify([base, theirs]);
+      while (shown.has(id)) id += "+";
+      const before = earlier.get(id);
+      // A user who has seen a conflict, and then changed those lines, has merged them by hand.
+      const decision = before?.ours === ours ? before : { ours, chosen: before && "mine" };
+      shown.set(id, decision);
+      hunks.push(hunkView(piece, merge.pieces[index - 1], decision, hunks.length + 1));
+      return resolutionOf(piece, decision);
+    });
+    const open = texts.filter((text) => text === undefined).length;
+    if (open) return panel(hunks, earlier.size ? open : 0, merge.diff);
+    shown.clear();
+    return merge.hasFinalNewline ? texts.join("") : texts.join("").replace(/\r?\n$/, "");
+  };
+}
+
+/** @type {(conflict: Conflict, decision: Decision) => string | undefined} */
+function resolutionOf({ ours, theirs }, { chosen, edited = "" }) {
+  if (chosen !== "edit") return { mine: ours, theirs, both: ours + theirs }[chosen ?? ""];
+  return fromEditable(edited.replace(/([^\n])$/, "$1\n"), ours + theirs);
+}
+
+/** @type {(hunks: HTMLElement[], stillOpen: number, diff: string) => HTMLElement} */
+function panel(hunks, stillOpen, diff) {
+  return h(
+    "section",
+    { class: "conflicts stack", "aria-label": "Conflicts" },
+    h(
+      "div",
+      { class: "notice warning", role: "alert" },
+      h("h2", {}, `Someone else changed the same lines in ${count(hunks.length, "place")}`),
+      h(
+        "p",
+        {},
+        stillOpen > 0 && h("b", {}, `Not saved: ${count(stillOpen, "choice")} still to make. `),
+        "Choose what to keep in each, then Save. All other changes, yours and theirs, are merged.",
+      ),
+    ),
+    hunks,
+    h("details", {}, h("summary", {}, "All their changes since you began"), diffView(diff)),
+  );
+}
+
+/** @type {(conflict: Conflict, above: string | Conflict | undefined, decision: Decision, number: number) => HTMLElement} */
+function hunkView(conflict, above, decision, number) {
+  const { ours, theirs, line } = conflict;
+  const editor = h("textarea", { class: "source", rows: 5, "aria-label": `Merged text ${number}` });
+  editor.oninput = () => (decision.edited = editor.value);
+  const result = h("div", { class: "stack" });
+  const choose = (/** @type {string} */ chosen) => {
+    decision.chosen = hunk.dataset.chosen = chosen;
+    if (chosen === "edit") editor.value = decision.edited ??= toEditable(ours + theirs);
+    fill(result, chosen === "edit" && editor);
+  };
+  const heading = typeof above === "string" && above.match(/^#{1,6} .*/gm)?.at(-1);
+  const hunk = h(
+    "div",
+    { class: "card hunk stack", role: "group", "aria-label": `Conflict ${number}` },
+    h(
+      "div",
+      { class: "heading" },
+      h("h3", {}, `Line ${line}`, heading && h("span", { class: "quiet" }, ` · ${heading}`)),
+      choice(`Keep in conflict ${number}`, CHOICES, decision.chosen ?? "", choose),
+    ),
+    h("div", { class: "halves" }, side("mine", ours, theirs), side("theirs", theirs, ours)),
+    result,
+  );
+  if (decision.chosen) choose(decision.chosen);
+  return hunk;
+}
+
+/** @type {(name: "mine" | "theirs", text: string, other: string) => HTMLElement} */
+function side(name, text, other) {
+  const [words, others] = [text, other].map((version) => {
+    const lines = toEditable(version).replace(/\n$/, "").split("\n");
+    return lines.map(escapeInvisible).join("\n").split(/(\s+)/);
   });
-  /** @type {Json[]} */
-  const newer = revisions.filter((/** @type {Json} */ entry) => entry.revision > base);
-  const changes = newer.map((entry) => [
-    h("p", {}, h("b", {}, authorOf(entry)), ", ", time(entry.timestamp)),
-    diffView(entry.diff),
-  ]);
-  const text = h("textarea", { readonly: true, rows: 10, class: "source" });
-  text.value = theirs.contentMd;
-  return notice(
-    "warning",
-    h("h2", {}, base ? "Someone else saved first" : "A document has this key already"),
-    h(
-      "p",
-      {},
-      "Nothing is lost. Your version is in the editor below: merge in what you want from theirs.",
-    ),
-    h(
-      "div",
-      { class: "halves" },
-      field("Their version", text),
-      h("div", { class: "stack changes", tabindex: 0 }, changes),
-    ),
-    h(
-      "div",
-      { class: "row" },
-      button("Save mine, and keep theirs in the history", overwrite, "primary"),
-      saveCopy,
-    ),
+  const start = words.findIndex((word, index) => word !== others[index]);
+  const shift = others.length - words.length;
+  const end = words.findLastIndex((word, index) => word !== others[index + shift]) + 1;
+  const marked =
+    start >= 0 && start < end
+      ? [words.slice(0, start), h("mark", {}, words.slice(start, end).join("")), words.slice(end)]
+      : words;
+  return h(
+    "div",
+    { class: `side ${name}` },
+    h("b", {}, name === "mine" ? "Your version" : "Their version"),
+    text ? h("pre", { tabindex: 0 }, marked) : quiet("These lines are deleted."),
   );
 }
