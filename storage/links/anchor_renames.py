@@ -20,6 +20,7 @@ _TEXT_FRAGMENT = ":~:"
 _NOT_IN_WIKILINKS = re.compile(r"[\[\]`]")
 _ANCHOR_START = re.compile(rb"(?:[^#]|(?<=&)#){0,1024}+#[ \t]*+")
 _ANCHOR_END = re.compile(rb"""[\s"'`)>\]|\\%,}]|\Z""")
+_MAX_LISTED_HEADINGS = 2000
 _MAX_ESCAPE_BYTES = 12
 """The most bytes in which one character is written: four, each percent-encoded."""
 
@@ -132,6 +133,19 @@ class _Headings:
             if heading.text:
                 by_name[loosen(heading.text)].append(index)
         return by_name
+
+
+def wiki_anchors(headings: Sequence[Heading]) -> list[str]:
+    """Return each heading's anchor in a wikilink, or "". A repeated name gets a parent's too."""
+    page = _Headings(headings)
+
+    def anchor(index: int) -> str:
+        if page.find_by_names([name := page.name(index)]) == [index]:
+            return name
+        paths = ([page.name(above), name] for above in page.ancestors(index))
+        return next(("#".join(path) for path in paths if page.find_by_names(path)[1:] == [index]), "")
+
+    return list(map(anchor, range(min(len(headings), _MAX_LISTED_HEADINGS))))
 
 
 def respell_anchor(body: bytes, link: Link, anchor: str) -> tuple[int, int, bytes] | None:

@@ -3,7 +3,7 @@ import asyncio
 import mcp
 import pytest
 
-from mddbd.operations.documents import edit
+from mddbd.operations.documents import write
 from tests.support.wire import STATELESS
 
 A = {"collection": "notes", "key": "a.md"}
@@ -116,26 +116,26 @@ async def test_optimistic_concurrency_keeps_a_write_between_an_edits_read_and_wr
     client, monkeypatch
 ):
     await client.add(text="old\n")
-    write_one = edit.write_one
+    write_one = write.write_one
 
     async def write_after_another(*arguments):
         await client.add(text="new\n")
         return await write_one(*arguments)
 
-    monkeypatch.setattr(edit, "write_one", write_after_another)
+    monkeypatch.setattr(write, "write_one", write_after_another)
     result = await client.ok("edit", **A, edits=[append("[more](b.md)")])
     assert (await client.ok("get", **A))["contentMd"] == "new\n[more](b.md)\n"
     assert "a link in it is now broken" in result["warnings"][0]
 
 
 async def test_an_append_that_creates_keeps_a_document_that_is_added_meanwhile(client, monkeypatch):
-    write_one = edit.write_one
+    write_one = write.write_one
 
     async def write_after_another(*arguments):
         await client.add(text="first\n")
         return await write_one(*arguments)
 
-    monkeypatch.setattr(edit, "write_one", write_after_another)
+    monkeypatch.setattr(write, "write_one", write_after_another)
     assert "created" not in await client.ok("edit", **A, edits=[append("second", create=True)])
     assert (await client.ok("get", **A))["contentMd"] == "first\nsecond\n"
 

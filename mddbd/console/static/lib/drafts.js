@@ -1,13 +1,18 @@
 // Drafts: unsaved text, kept in the browser until it is saved or discarded.
 
+import { ApiError, post } from "./api.js";
 import { session } from "./session.js";
 
 const LAST_OF_THIS_TAB = "mddbd.last-draft";
+const MAX_FOLLOWED = 10;
 
 /** Drafts are stored per user: one outlives its session, and someone else may sign in next. */
 const prefix = () => `mddbd.draft.${JSON.stringify(session.me?.username ?? "")}.`;
 
-/** @typedef {{text: string, revision: number, key: string}} Draft */
+/**
+ * A text, with the revision and the text that it was edited from, and a new document's key.
+ * @typedef {{text: string, revision: number, base?: string, key: string}} Draft
+ */
 
 /** Drafts that did not fit in localStorage, by name. @type {Map<string, string>} */
 const overflow = new Map();
@@ -40,11 +45,7 @@ export function draftOf(address, { resumes = true } = {}) {
     drop();
     sessionStorage.setItem(LAST_OF_THIS_TAB, own);
     lastTyped = { name: own, page: location.href };
-    try {
-      localStorage.setItem(own, json);
-    } catch {
-      overflow.set(own, json);
-    }
+    store(own, json);
     return !overflow.has(own);
   }
 
@@ -57,15 +58,64 @@ export function drafted() {
   return [...new Map(addresses.map((ref) => [JSON.stringify(ref), ref])).values()];
 }
 
+/**
+ * Returns the fields of a request that merges a draft. The base text is sent too, since its
+ * revision may have been erased, and a proposer's pending text has none.
+ * @param {Draft} draft
+ */
+export function mergeFields({ text, revision, base }) {
+  return { contentMd: text, baseRevision: revision || undefined, baseContentMd: base };
+}
+
+/**
+ * Finds where the document of a draft is now. Returns null if it is gone.
+ * @type {(address: Address, draft: Draft) => Promise<Address | null>}
+ */
+export async function locate(address, draft) {
+  try {
+    const { key, lang } = await post("merge-preview", { ...address, ...mergeFields(draft) });
+    return { collection: address.collection, key, lang };
+  } catch (error) {
+    if (error instanceof ApiError) return null;
+    throw error;
+  }
+}
+
+/** Moves the drafts that are older than a document to their current keys, which may be its own. */
+export async function followMoves(/** @type {Json} */ { collection, revision }) {
+  const candidates = drafted().filter((ref) => ref.key && ref.collection === collection);
+  const follow = async (/** @type {Address} */ address) => {
+    const { unsaved } = draftOf(address);
+    const now = unsaved && unsaved.revision < revision && (await locate(address, unsaved));
+    if (now && now.key !== address.key) moveDrafts(address, now);
+  };
+  await Promise.all(candidates.slice(-MAX_FOLLOWED).map(follow));
+}
+
+/** @type {(from: Address, to: Address) => void} */
+export function moveDrafts(from, to) {
+  for (const name of names().filter((name) => name.startsWith(startOf(from)))) {
+    const [json, renamed] = [stored(name), startOf(to) + name.slice(startOf(from).length)];
+    remove(name);
+    if (json) store(renamed, json);
+    if (sessionStorage.getItem(LAST_OF_THIS_TAB) === name)
+      sessionStorage.setItem(LAST_OF_THIS_TAB, renamed);
+  }
+}
+
 export const dropDrafts = () => names().forEach(remove);
 
 /** Finds the draft to resume: this tab's own, or else the newest. @param {Address} address */
-function resumable({ collection, key, lang }) {
+function resumable(address) {
   if (lastTyped.page === location.href && stored(lastTyped.name)) return lastTyped.name;
-  const start = prefix() + JSON.stringify([collection, key, lang]).replace(/]$/, ",");
-  const candidates = names().filter((name) => name.startsWith(start));
+  const candidates = names().filter((name) => name.startsWith(startOf(address)));
   const last = sessionStorage.getItem(LAST_OF_THIS_TAB);
   return candidates.find((name) => name === last) ?? candidates.sort().at(-1);
+}
+
+/** Returns the start of the names of a document's drafts. @param {Address} address */
+function startOf({ collection, key, lang }) {
+  return prefix() + JSON.stringify([collection, key, lang]).replace(/]$/, ",");
 }
 
 /** @param {string} name */
@@ -82,6 +132,15 @@ function names() {
 /** @param {string} name */
 function stored(name) {
   return overflow.get(name) ?? localStorage.getItem(name);
+}
+
+/** @type {(name: string, json: string) => void} */
+function store(name, json) {
+  try {
+    localStorage.setItem(name, json);
+  } catch {
+    overflow.set(name, json);
+  }
 }
 
 /** @param {string} name */
