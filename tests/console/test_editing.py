@@ -3,6 +3,7 @@ from urllib.parse import urlsplit
 from playwright.sync_api import expect
 
 from tests.support.accounts import PASSWORD
+from tests.support.waiting import eventually_sync
 
 A = {"collection": "notes", "key": "a.md"}
 BASE = "# One\n\nFirst.\n\n# Two\n\nSecond.\n\n# Three\n\nThird.\n\n# Four\n\nFourth."
@@ -103,7 +104,7 @@ def test_a_save_merges_and_asks_only_about_overlaps(serve):
 
 def test_an_edit_follows_moves_and_outlives_a_deletion_and_dialogs_can_be_retried(serve, workspace):
     workspace.write({"notes/in/a.md": BASE, "notes/taken.md": "Taken."})
-    visit = serve("--watch", "notes", "--write-back")
+    visit = serve("--watch", "notes=notes", "--write-back")
     visit.expect_failures(409, 404)
     page, rest, folder = visit.page, visit.daemon.rest, workspace.folder / "notes"
     editor, dialog = page.get_by_label("Markdown"), page.get_by_role("dialog")
