@@ -1,6 +1,6 @@
 import pytest
 
-PAGE = "# Hives\n\n## Set up (first)\n\n### Tools\n\n## Care\n\n### Tools\n\nSmoke. ^tip\n"
+PAGE = "# Apiary\n\n## Set up (first)\n\n### Tools\n\n## Care\n\n### Tools\n\nSmoke. ^tip\n"
 VAULT = ["in/Note.md", "out/Bee hives.md", "old/deep/Bee hives.md", "out/C# hives.md"]
 HUGO = ["content/en/_index.md", "content/en/docs/a.md", "content/en/docs/Bee hives/_index.md"]
 

@@ -78,7 +78,7 @@ export function linkCompletion(text, address, signal) {
     const room = Math.min(text.clientHeight, innerHeight - text.getBoundingClientRect().top) - y;
     const isAbove = room - height < list.offsetHeight && y > list.offsetHeight;
     list.style.top = `${isAbove ? y - list.offsetHeight : y + height}px`;
-    list.style.left = `${Math.max(0, Math.min(left, text.clientWidth - list.offsetWidth))}px`;
+    list.style.setProperty("--caret", `${left}px`);
     activate(0);
   }
 
