@@ -143,7 +143,9 @@ def wiki_anchors(headings: Sequence[Heading]) -> list[str]:
         if page.find_by_names([name := page.name(index)]) == [index]:
             return name
         paths = ([page.name(above), name] for above in page.ancestors(index))
-        return next(("#".join(path) for path in paths if page.find_by_names(path)[1:] == [index]), "")
+        return next(
+            ("#".join(path) for path in paths if page.find_by_names(path)[1:] == [index]), ""
+        )
 
     return list(map(anchor, range(min(len(headings), _MAX_LISTED_HEADINGS))))
 

@@ -1,9 +1,13 @@
+import json
+import random
+import subprocess
 from urllib.parse import urlsplit
 
 from playwright.sync_api import expect
 
 from tests.support.accounts import PASSWORD
 from tests.support.waiting import eventually_sync
+from tests.support.wire import PROJECT_ROOT
 
 A = {"collection": "notes", "key": "a.md"}
 BASE = "# One\n\nFirst.\n\n# Two\n\nSecond.\n\n# Three\n\nThird.\n\n# Four\n\nFourth."
@@ -234,3 +238,21 @@ def test_an_unreachable_server_gives_a_message_and_the_text_is_kept(serve, works
     expect(visit.page.get_by_text("You have unsaved changes")).to_have_count(0)
 
 
+def test_untouched_lines_keep_their_ends_through_random_edits(node):
+    module = (PROJECT_ROOT / "mddbd/console/static/lib/line-ends.js").read_text()
+    script = f"""{module}
+        const cases = JSON.parse(process.getBuiltinModule("fs").readFileSync(0, "utf8"));
+        const restored = cases.map(([old, text]) => fromEditable(toEditable(text), old));
+        console.log(JSON.stringify(restored));"""
+    rng, cases = random.Random(1), []
+    for _ in range(300):
+        ends = rng.choices(["\n", "\r\n", "\r"], k=12)
+        blanks = rng.choices(["", "\r\n", "\r\n\n"], k=12)
+        old = [f"{n}{end}{blank}" for n, (end, blank) in enumerate(zip(ends, blanks, strict=True))]
+        kept = [part for part in old if rng.random() < 0.9]
+        edited = kept if rng.random() < 0.5 else [rng.choice(["", "", "x"]) + part for part in old]
+        last = rng.choice(["", "end"])
+        cases.append(["".join(["\ufeff", *parts, last]) for parts in (old, edited)])
+    command = [node, "--input-type=module", "--eval", script]
+    output = subprocess.check_output(command, input=json.dumps(cases).encode())
+    assert json.loads(output) == [edited for _, edited in cases]

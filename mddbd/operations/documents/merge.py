@@ -1,6 +1,6 @@
 """The three-way merge of an edited text with what others have written since its base revision.
 
-An update that has a base revision writes such a merge. `preview_merge` shows it, with any conflicts.
+An update that has a base writes such a merge. `preview_merge` shows it, with any conflicts.
 """
 
 from functools import partial

@@ -119,6 +119,7 @@ async def test_optimistic_concurrency_keeps_a_write_between_an_edits_read_and_wr
     write_one = write.write_one
 
     async def write_after_another(*arguments):
+        monkeypatch.setattr(write, "write_one", write_one)
         await client.add(text="new\n")
         return await write_one(*arguments)
 
@@ -132,6 +133,7 @@ async def test_an_append_that_creates_keeps_a_document_that_is_added_meanwhile(c
     write_one = write.write_one
 
     async def write_after_another(*arguments):
+        monkeypatch.setattr(write, "write_one", write_one)
         await client.add(text="first\n")
         return await write_one(*arguments)
 
