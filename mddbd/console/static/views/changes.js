@@ -285,7 +285,8 @@ class Feed {
   /** @param {Json} set */
   async changeSetEntry(set) {
     const { changeSet, collections = [set.collection] } = set;
-    const [list, outcome] = [h("ol", { class: "plain" }), outcomeBox()];
+    const key = `change-set-${changeSet}`;
+    const [list, outcome] = [h("ol", { class: "plain", "data-key": key }), outcomeBox()];
     const collection = collections.length > 1 ? undefined : set.collection;
     const mayUndo = (collection || session.mayWrite("*")) && (await this.mayChange(set.collection));
     let after = 0;
@@ -315,7 +316,7 @@ class Feed {
     const open = set.count <= MAX_OPEN_CHANGES || Boolean(this.filter.changeSet);
     const details = h(
       "details",
-      { open, ontoggle, "data-key": `change-set-${changeSet}` },
+      { open, ontoggle, "data-key": key },
       h("summary", {}, count(set.count, "change")),
       status,
       list,
