@@ -1,5 +1,4 @@
 import re
-from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
