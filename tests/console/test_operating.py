@@ -1,18 +1,14 @@
 import json
 import re
+import signal
 import subprocess
 
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.console import CLOSED, PASSWORD
 from tests.support.git import Upstream
 
-PASSWORD = "correct horse"
-CLOSED = {
-    "MDDB_AUTH_ENABLED": "true",
-    "MDDB_AUTH_JWT_SECRET": "s" * 32,
-    "MDDB_AUTH_ADMIN_PASSWORD": PASSWORD,
-}
 WRITING = re.compile(r"^(Edit|Move|Delete|Restore|New \w+|Choose files|Create key|Back up now)$")
 A = {"collection": "notes", "key": "a.md"}
 
@@ -61,8 +57,8 @@ def test_a_tool_is_called_in_both_eras_and_its_curl_command_gives_the_same_resul
     page.reload()
     expect(form).to_be_visible()
     clients = page.get_by_role("group", name="Recent clients")
-    expect(clients.get_by_role("row", name="mddbd console").first).to_contain_text("2026-07-28")
-    expect(clients).to_contain_text("2025-11-25")
+    expect(clients.get_by_role("row", name="curl")).to_contain_text("2025-11-25")
+    expect(clients).not_to_contain_text("mddbd console")
     visit.audit()
 
 
@@ -76,6 +72,26 @@ def test_a_pinned_protocol_version_leaves_one_era(serve, pin):
     ).to_have_count(1)
     visit.button("Call").click()
     visit.sees("total_documents")
+
+
+def test_a_tools_question_is_answered_in_both_eras_and_a_refused_client_is_listed(serve):
+    visit = serve(MDDB_MCP_CONFIRM_DESTRUCTIVE="true", MDDB_MCP_TOOLSETS="core,admin")
+    visit.open("mcp", tool="delete_collection")
+    form = visit.page.get_by_role("form", name="delete_collection")
+    for revision in ("2026-07-28", "2025-11-25"):
+        visit.add("a.md", "Text.")
+        form.get_by_label("collection (required)").fill("notes")
+        form.get_by_label(revision).check()
+        for answer, outcome in (("Cancel", "did not confirm"), ("Confirm", "The model reads")):
+            visit.button("Call").click()
+            visit.agree("Call it")
+            visit.page.get_by_role("dialog", name="asks").get_by_role("button", name=answer).click()
+            expect(form).to_contain_text(outcome)
+        assert visit.daemon.rest("stats")["totalDocuments"] == 0
+    message = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
+    headers = {"MCP-Protocol-Version": "2020-01-01", "Accept": "application/json"}
+    visit.page.request.post(visit.daemon.mcp_url, data=message, headers=headers)
+    expect(visit.page.get_by_role("row", name="2020-01-01")).to_contain_text("Refused")
 
 
 def test_the_status_page_tracks_sizes_and_traffic(serve):
@@ -92,12 +108,41 @@ def test_the_status_page_tracks_sizes_and_traffic(serve):
     visit.audit()
 
 
+def test_the_status_page_reports_a_hang_and_a_problem_and_recovers_by_itself(serve, tmp_path):
+    (blocker := tmp_path / "blocked").write_text("A file in the backup folder's place.")
+    visit = serve(MDDB_BACKUP_DIR=str(blocker))
+    page, summary = visit.page, visit.page.locator(".health")
+    visit.expect_failures("ERR_")
+    visit.add("a.md", "One.")
+    page.route("**/v1/**", lambda route: route.abort())
+    visit.open("status")
+    visit.sees("cannot be reached")
+    page.unroute("**/v1/**")
+    expect(summary).to_contain_text("Healthy")
+
+    visit.link("notes").focus()
+    visit.add("b.md", "Two.")
+    expect(page.get_by_role("row", name="notes").get_by_role("cell").nth(1)).to_have_text("2")
+    expect(visit.link("notes")).to_be_focused()
+
+    visit.daemon.process.send_signal(signal.SIGSTOP)
+    try:
+        expect(summary).to_contain_text("Not responding")
+        expect(page.locator("main")).not_to_contain_text("Ready")
+    finally:
+        visit.daemon.process.send_signal(signal.SIGCONT)
+    page.request.put(f"{visit.daemon.rest_url}/backup-schedule", data={"intervalSeconds": 60})
+    expect(summary).to_contain_text("Degraded")
+    visit.sees(re.compile("The scheduled backup is failing: .*blocked"))
+    visit.audit()
+
+
 def test_the_status_page_links_to_a_git_conflict(serve, tmp_path):
     upstream = Upstream(tmp_path / "upstream")
     upstream.push({"a.md": "Theirs", "a.conflict-7.md": "Ours"})
     visit = serve("--git", f"docs={upstream.bare}")
     visit.open("status")
-    expect(visit.page.locator(".notice")).to_contain_text("docs has 1 conflict")
+    visit.sees("docs has 1 conflict")
     visit.page.get_by_role("link", name="a.conflict-7.md").click()
     expect(visit.page.locator("main")).to_contain_text("Ours")
 
@@ -128,7 +173,7 @@ def test_a_draft_outlives_a_session_and_only_its_user_sees_it(serve):
     expect(editor).to_have_value("Unsaved.")
 
 
-def test_signing_in_keys_and_backups(serve):
+def test_signing_in_with_a_password_or_a_key(serve):
     visit = serve(**CLOSED)
     page = visit.page
     visit.expect_failures(401)
@@ -143,25 +188,12 @@ def test_signing_in_keys_and_backups(serve):
     page.get_by_label("Password", exact=True).fill(PASSWORD)
     visit.button("Sign in").click()
 
-    visit.button("Back up now").click()
-    expect(visit.button("Restore")).to_be_visible()
-    visit.add("a.md", "New.", secret=token)
-    visit.button("Restore").click()
-    visit.agree("Restore")
-    visit.sees("before-restore")
-    assert visit.daemon.rest("get", token, **A)["contentMd"] == "Old."
-
-    keys = []
-    for name in ("spare", "reader"):
-        page.get_by_label("Name").fill(name)
-        page.get_by_role("combobox").select_option("notes")
-        visit.button("Create key").click()
-        expect(page.get_by_role("row", name=name)).to_contain_text("Reads notes")
-        keys.append(page.locator(".snippet pre").text_content())
-    visit.audit()
-    page.get_by_role("row", name="spare").get_by_role("button").click()
-    visit.agree("Revoke")
-    expect(page.get_by_role("row", name="spare")).to_have_count(0)
+    visit.sees_heading("Users")
+    keys = [
+        visit.daemon.rest("mcp/keys", token, name=name, readOnly=True, collections=["notes"])["key"]
+        for name in ("spare", "reader")
+    ]
+    visit.daemon.rest("mcp/keys/disable", token, key=keys[0])
     visit.link("MCP").click()
     visit.sees("sends your credential there")
     assert visit.daemon.rest("mcp/clients", token)["clients"] == []
@@ -169,6 +201,10 @@ def test_signing_in_keys_and_backups(serve):
     visit.button("Call").click()
     visit.sees("total_documents")
     assert token[:20] not in page.content()
+    visit.sees("set the variable KEY")
+    visit.button("Reset").click()
+    page.reload()
+    visit.sees("sends your credential there")
 
     other = visit.another_tab()
     other.open("document", **A)
@@ -183,13 +219,13 @@ def test_signing_in_keys_and_backups(serve):
     visit.button("Sign in").click()
     visit.sees("key:reader")
     expect(visit.link("Admin")).to_have_count(0)
-    assert_no_write_controls(visit, "collections", "status", "mcp")
+    assert_no_write_controls(visit, "collections", "status", "mcp", "account")
 
     visit.open("changes")
     visit.sees("Live")
     visit.expect_failures("ERR_")
     visit.daemon.rest("mcp/keys/disable", token, key=keys[1])
-    visit.sees_heading("Sign in")
+    visit.sees("You were signed out: invalid api key")
 
 
 def test_a_session_that_ends_during_an_edit_loses_nothing(serve):
@@ -223,6 +259,8 @@ def test_read_mode_hides_write_controls(serve, workspace):
     visit = serve(MDDB_API_MODE="read")
     assert_no_write_controls(visit, "collections", "admin")
     visit.sees("Read-only")
+    visit.open("admin", tab="backups")
+    expect(visit.page.locator("main button")).to_have_text(["Download"])
 
 
 def test_a_watched_folder_has_no_write_controls(serve, workspace):

@@ -9,6 +9,12 @@ from playwright.sync_api import expect
 
 from tests.support.waiting import TIMEOUT
 
+PASSWORD = "correct horse"
+CLOSED = {
+    "MDDB_AUTH_ENABLED": "true",
+    "MDDB_AUTH_JWT_SECRET": "s" * 32,
+    "MDDB_AUTH_ADMIN_PASSWORD": PASSWORD,
+}
 PHONE = {"width": 360, "height": 740}
 _AUDIT = """async () => (await axe.run({ resultTypes: ["violations"] })).violations
     .filter((violation) => ["serious", "critical"].includes(violation.impact))

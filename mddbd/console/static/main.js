@@ -11,6 +11,7 @@ import { refreshProposalCount, showBar } from "./parts/bar.js";
 import { dismissDialogs } from "./parts/dialogs.js";
 import { openSwitcher } from "./parts/switcher.js";
 import { button, notice } from "./parts/widgets.js";
+import { accountView } from "./views/account.js";
 import { adminView } from "./views/admin.js";
 import { changesView } from "./views/changes.js";
 import { collectionView } from "./views/collection.js";
@@ -37,6 +38,7 @@ const VIEWS = new Map([
   ["mcp", mcpView],
   ["status", statusView],
   ["admin", adminView],
+  ["account", accountView],
 ]);
 
 let leaving = new AbortController();

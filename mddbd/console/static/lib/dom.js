@@ -35,6 +35,25 @@ export function append(element, child) {
   else if (child || child === 0) element.append(String(child));
 }
 
+/**
+ * Like `fill`, but keeps the nodes that stay the same, and so the focus and the selection. It does
+ * not update listeners.
+ * @type {(element: Element, ...children: Child[]) => void}
+ */
+export const update = (element, ...children) => patch(element, h("div", {}, children));
+
+/** @type {(shown: Node, wanted: Node) => void} */
+function patch(shown, wanted) {
+  const [olds, news] = [[...shown.childNodes], [...wanted.childNodes]];
+  for (const [place, node] of news.entries()) {
+    const old = olds[place];
+    if (!old) shown.appendChild(node);
+    else if (old.cloneNode().isEqualNode(node.cloneNode())) patch(old, node);
+    else old.replaceWith(node);
+  }
+  for (const old of olds.slice(news.length)) old.remove();
+}
+
 /** @param {string} id */
 export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 

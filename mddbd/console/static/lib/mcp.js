@@ -4,12 +4,18 @@ import { ApiError, authorization, reaching, request } from "./api.js";
 import { eventsIn } from "./events.js";
 
 export const STATELESS = "2026-07-28";
+export const CLIENT = { name: "mddbd console", version: "" };
+export const CANCELLED = { action: "cancel" };
+
+const CAPABILITIES = { elicitation: { form: {} } };
+const SESSION = "Mcp-Session-Id";
 
 /** @typedef {{url: string, secret: string | null}} Port */
 /** @typedef {{headers: Record<string, string>, body: string}} Call */
+/** @typedef {(question: {message: string, requestedSchema: Json}) => Promise<object>} Ask */
 
 /**
- * Builds a call. mddbd also serves the handshake era without a session, so one request is enough.
+ * Builds a call. mddbd also serves the handshake era without a session, so curl needs no other.
  * @type {(revision: string, method: string, params: Json, tool?: Json) => Call}
  */
 export function callOf(revision, method, params, tool) {
@@ -28,8 +34,8 @@ export function callOf(revision, method, params, tool) {
     }
     const _meta = {
       "io.modelcontextprotocol/protocolVersion": revision,
-      "io.modelcontextprotocol/clientCapabilities": {},
-      "io.modelcontextprotocol/clientInfo": { name: "mddbd console", version: "" },
+      "io.modelcontextprotocol/clientCapabilities": CAPABILITIES,
+      "io.modelcontextprotocol/clientInfo": CLIENT,
     };
     params = { ...params, _meta };
   }
@@ -37,26 +43,62 @@ export function callOf(revision, method, params, tool) {
 }
 
 /**
- * Sends a call and returns its result.
- * @type {(port: Port, call: Call, signal: AbortSignal) => Promise<Json>}
+ * Sends a call and returns its result. `ask` answers each question that the server has meanwhile.
+ * @type {(port: Port, call: Call, signal: AbortSignal, ask?: Ask) => Promise<Json>}
  */
-export async function perform({ url, secret }, { headers, body }, signal) {
+export async function perform({ url, secret }, call, signal, ask = async () => CANCELLED) {
   const address = await withOriginToken(url, signal);
-  let message;
-  try {
-    const all = { ...headers, ...authorization(secret) };
-    const response = await fetch(address, { method: "POST", headers: all, body, signal });
-    if (response.headers.get("Content-Type")?.includes("event-stream")) {
-      for await (const { data } of eventsIn(response)) if (data.id === 1) message = data;
-    } else {
-      message = await response.json();
+  const headers = { ...call.headers, ...authorization(secret) };
+  const silence = new ApiError("mcp", `No MCP server answers this browser at ${url}.`);
+
+  /** @param {object} message */
+  const post = (message) => {
+    const body = JSON.stringify({ jsonrpc: "2.0", ...message });
+    return fetch(address, { method: "POST", headers, body, signal });
+  };
+
+  /** @param {Json} request */
+  async function exchange(request) {
+    const response = await post(request);
+    const session = response.headers.get(SESSION);
+    if (session) headers[SESSION] = session;
+    const isStream = response.headers.get("Content-Type")?.includes("event-stream");
+    for await (const { data } of isStream
+      ? eventsIn(response)
+      : [{ data: await response.json() }]) {
+      if (data.method === "elicitation/create")
+        await post({ id: data.id, result: await ask(data.params) });
+      else if (data.result) return data.result;
+      else if (data.error) throw new ApiError("mcp", data.error.message ?? data.error);
     }
-  } catch (error) {
-    if (signal.aborted) throw error;
+    throw silence;
   }
-  if (message?.result) return message.result;
-  const said = message?.error?.message ?? message?.error;
-  throw new ApiError("mcp", said ?? `No MCP server answers this browser at ${url}.`);
+
+  try {
+    const request = JSON.parse(call.body);
+    const protocolVersion = headers["MCP-Protocol-Version"];
+    if (protocolVersion !== STATELESS) {
+      const params = { protocolVersion, capabilities: CAPABILITIES, clientInfo: CLIENT };
+      await exchange({ id: 0, method: "initialize", params });
+      await post({ method: "notifications/initialized" });
+    }
+    let result = await exchange(request);
+    while (result.resultType === "input_required") {
+      /** @type {Json} */
+      const inputResponses = {};
+      for (const [key, { params }] of Object.entries(result.inputRequests)) {
+        inputResponses[key] = await ask(params);
+      }
+      const params = { ...request.params, inputResponses, requestState: result.requestState };
+      result = await exchange({ ...request, id: ++request.id, params });
+    }
+    return result;
+  } catch (error) {
+    throw error instanceof ApiError || signal.aborted ? error : silence;
+  } finally {
+    // A session that cannot be ended expires by itself.
+    if (headers[SESSION]) fetch(address, { method: "DELETE", headers }).catch(() => {});
+  }
 }
 
 /**

@@ -5,7 +5,7 @@ import { request } from "./api.js";
 const SAMPLE = /^(\w+)(?:\{(.*)\})? (\S+)$/;
 /** Requests to exclude: streams, which last for minutes, and the console's own polling. */
 const UNCOUNTED =
-  /path="\/(console\/.*|(v1\/)?(events|metrics|stats|vector-stats)|)"|method="GET",path="\/(mcp|sse)"/;
+  /path="\/(console\/.*|(v1\/)?(events|health.*|metrics|stats|vector-stats)|)"|method="GET",path="\/(mcp|sse)"/;
 
 /** @typedef {{at: number, rest: number, mcp: number, buckets: Map<number, number>}} Reading */
 

@@ -25,3 +25,14 @@ export function attempts(signal) {
     return AbortSignal.any([signal, latest.signal]);
   };
 }
+
+/**
+ * Runs work after each pause while the tab is visible, until the signal aborts. It outlives errors
+ * that `onError` does not rethrow.
+ * @type {(milliseconds: number, work: () => Promise<unknown>, onError: (error: unknown) => unknown, signal: AbortSignal) => Promise<void>}
+ */
+export async function poll(milliseconds, work, onError, signal) {
+  while (await pause(milliseconds, signal).then(() => !signal.aborted)) {
+    if (!document.hidden) await work().catch(onError);
+  }
+}

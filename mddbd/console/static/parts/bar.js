@@ -20,6 +20,7 @@ const PAGES = [
   ["MCP", "plug", "mcp"],
   ["Status", "pulse", "status"],
   ["Admin", "shield", "admin"],
+  ["Account", "shield", "account"],
 ];
 
 /** @typedef {import("./icons.js").IconName} IconName */
@@ -32,7 +33,7 @@ root.dataset.theme = localStorage.getItem(THEME) ?? "";
 export function showBar(view) {
   showProposalCount();
   const isIn = !session.mustSignIn;
-  const links = PAGES.filter(([, , name]) => name !== "admin" || session.isAdmin).map(
+  const links = PAGES.filter(([, , name]) => name !== (session.isAdmin ? "account" : "admin")).map(
     ([label, picture, ...names]) =>
       h(
         "a",

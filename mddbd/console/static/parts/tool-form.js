@@ -3,7 +3,7 @@
 import { ApiError } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { size } from "../lib/format.js";
-import { STATELESS, asCurl, callOf, perform } from "../lib/mcp.js";
+import { CANCELLED, STATELESS, asCurl, callOf, perform } from "../lib/mcp.js";
 import { confirmed } from "./dialogs.js";
 import {
   acting,
@@ -19,6 +19,7 @@ import {
 
 const LEADING_FIELDS = 3;
 const LONG_TEXTS = ["content_md", "content", "text", "schema"];
+const KEY_HELP = "Before you run this, set the variable KEY to an API key: KEY=…";
 
 /** @typedef {HTMLInputElement | HTMLSelectElement | HTMLTextAreaElement} Control */
 
@@ -28,7 +29,10 @@ export function toolForm(tool, port, revisions, signal) {
   const controls = new Map(
     Object.keys(properties).map((name) => [name, controlFor(name, properties[name])]),
   );
-  const [curl, answer] = [h("div"), h("div", { class: "stack", role: "status" })];
+  const [curl, answer] = [
+    h("div", { class: "stack" }),
+    h("div", { class: "stack", role: "status" }),
+  ];
   let revision = revisions[0];
 
   const call = () => {
@@ -37,7 +41,7 @@ export function toolForm(tool, port, revisions, signal) {
   };
   const showCurl = () => {
     try {
-      fill(curl, snippet(asCurl(port, call())));
+      fill(curl, snippet(asCurl(port, call())), port.secret && quiet(KEY_HELP));
     } catch (error) {
       fill(curl, quiet(messageOf(error)));
     }
@@ -51,7 +55,10 @@ export function toolForm(tool, port, revisions, signal) {
       return;
     try {
       const started = performance.now();
-      fill(answer, resultView(await perform(port, call(), signal), performance.now() - started));
+      fill(
+        answer,
+        resultView(await perform(port, call(), signal, ask), performance.now() - started),
+      );
     } catch (error) {
       fill(answer, notice("error", messageOf(error)));
     }
@@ -97,6 +104,23 @@ export function toolForm(tool, port, revisions, signal) {
     answer,
     curl,
   );
+}
+
+/** Puts a tool's question to the user. A lone yes or no needs no field. @type {import("../lib/mcp.js").Ask} */
+async function ask({ message, requestedSchema: { properties, required = [] } }) {
+  const names = Object.keys(properties);
+  if (names.length === 1 && properties[names[0]].type === "boolean") {
+    const isAgreed = await confirmed("The tool asks you to confirm", message, "Confirm");
+    return isAgreed ? { action: "accept", content: { [names[0]]: true } } : CANCELLED;
+  }
+  const controls = new Map(names.map((name) => [name, controlFor(name, properties[name])]));
+  const fields = [...controls].map(([name, control]) => {
+    control.required = required.includes(name);
+    return field(properties[name].title ?? name, control, properties[name].description);
+  });
+  const detail = h("div", { class: "stack" }, h("p", {}, message), fields);
+  if (!(await confirmed("The tool has a question", detail, "Answer", "primary"))) return CANCELLED;
+  return { action: "accept", content: valuesOf(controls, properties) };
 }
 
 /** @type {(name: string, schema: Json) => Control} */

@@ -33,7 +33,7 @@ export function messageOf(/** @type {unknown} */ error) {
 }
 
 /**
- * Wraps a listener to ignore repeats while it runs, and to report a failure.
+ * Wraps a listener to show progress and ignore repeats while it runs, and to report a failure.
  * @type {(work: () => unknown) => (event: Event) => Promise<void>}
  */
 export function acting(work) {
@@ -42,6 +42,8 @@ export function acting(work) {
     event.preventDefault();
     if (isBusy) return;
     isBusy = true;
+    const trigger = event instanceof SubmitEvent ? event.submitter : event.currentTarget;
+    if (trigger instanceof HTMLButtonElement) trigger.ariaBusy = "true";
     try {
       await work();
     } catch (error) {
@@ -49,6 +51,7 @@ export function acting(work) {
       if (message) toast(message, "error");
     } finally {
       isBusy = false;
+      if (trigger instanceof HTMLButtonElement) trigger.ariaBusy = null;
     }
   };
 }

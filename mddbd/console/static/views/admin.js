@@ -1,145 +1,58 @@
-// The admin page: API keys and backups.
+// The admin page, with a tab for each job.
 
-import { get, post, send } from "../lib/api.js";
-import { fill, h } from "../lib/dom.js";
-import { size, time } from "../lib/format.js";
+import { h } from "../lib/dom.js";
+import { href } from "../lib/routes.js";
 import { session } from "../lib/session.js";
-import { confirmed } from "../parts/dialogs.js";
-import {
-  acting,
-  badge,
-  button,
-  card,
-  collectionChoice,
-  field,
-  heading,
-  notice,
-  quiet,
-  snippet,
-  submit,
-  table,
-  toast,
-} from "../parts/widgets.js";
+import { heading, notice } from "../parts/widgets.js";
+import { accountSections, accountView } from "./account.js";
+import { auditSection } from "./admin/audit.js";
+import { backupsSections } from "./admin/backups.js";
+import { clientsSection } from "./admin/clients.js";
+import { groupsSection } from "./admin/groups.js";
+import { agentKeysSection, userKeysSection } from "./admin/keys.js";
+import { usersSection } from "./admin/users.js";
+
+/** @typedef {(signal: AbortSignal, params: URLSearchParams) => Promise<Child>} Section */
+
+/** @type {{name: string, label: string, needsUsers?: boolean, build: Section}[]} */
+const TABS = [
+  { name: "users", label: "Users", needsUsers: true, build: usersSection },
+  { name: "groups", label: "Groups", needsUsers: true, build: groupsSection },
+  {
+    name: "keys",
+    label: "Keys",
+    build: (signal) =>
+      Promise.all([agentKeysSection(signal), session.isClosed && userKeysSection(signal, "all")]),
+  },
+  {
+    name: "clients",
+    label: "Clients",
+    needsUsers: true,
+    build: (signal) => clientsSection(signal, "all"),
+  },
+  { name: "audit", label: "Audit log", build: auditSection },
+  { name: "backups", label: "Backups", build: backupsSections },
+  { name: "account", label: "Account", needsUsers: true, build: accountSections },
+];
 
 /** @type {View} */
-export async function adminView(_, signal) {
-  const cards = await Promise.all([keysCard(signal), backupsCard(signal)]);
-  return { title: "Admin", node: h("div", { class: "page stack" }, heading("Admin"), cards) };
-}
-
-/** @param {AbortSignal} signal */
-async function keysCard(signal) {
-  const [listing, made] = [h("div"), h("div", { role: "status" })];
-  const name = h("input", { required: true, placeholder: "support-bot" });
-  const readOnly = h("input", { type: "checkbox", checked: true });
-  let collection = "";
-
-  async function list() {
-    const { keys } = await get("mcp/keys", {}, signal);
-    const rows = keys.map((/** @type {Json} */ key) => [
-      [key.name, " ", key.disabled && badge("Disabled", "bad")],
-      h("code", {}, key.fingerprint),
-      `${key.readOnly ? "Reads" : "Reads and writes"} ${key.collections?.join(", ") ?? "everything"}`,
-      key.expiresAt ? time(key.expiresAt) : "Never",
-      !session.isReadOnly && button("Revoke", () => revoke(key), "small"),
-    ]);
-    const columns = ["Name", "Fingerprint", "Permissions", "Expires", "Action"];
-    fill(listing, rows.length ? table("Keys", columns, rows) : quiet("There are no keys."));
-  }
-
-  async function create() {
-    const request = {
-      name: name.value,
-      readOnly: readOnly.checked,
-      collections: collection || null,
-    };
-    const { key } = await post("mcp/keys", request);
-    fill(
-      made,
-      notice("info", h("p", {}, "Copy this key now. It is never shown again."), snippet(key)),
-    );
-    name.value = "";
-    await list();
-  }
-
-  /** @param {Json} key */
-  async function revoke(key) {
-    if (
-      !(await confirmed(
-        `Revoke ${key.name}?`,
-        "Clients that use it lose access at once.",
-        "Revoke",
-      ))
-    )
-      return;
-    await send("DELETE", "mcp/keys", { key: key.fingerprint });
-    fill(made);
-    await list();
-  }
-
-  const [{ collections }] = await Promise.all([get("stats", {}, signal), list()]);
-  const names = collections.map((/** @type {Json} */ collection) => collection.name);
-  const form = h(
-    "form",
-    { class: "row bottom", onsubmit: acting(create) },
-    field("Name", name),
-    field(
-      "Collection",
-      collectionChoice(names, "", (chosen) => (collection = chosen)),
-    ),
-    h("label", { class: "check" }, readOnly, "Read only"),
-    submit("Create key"),
+export async function adminView(params, signal) {
+  if (!session.isAdmin) return accountView(params, signal);
+  const tabs = TABS.filter((tab) => session.isClosed || !tab.needsUsers);
+  const current = tabs.find((tab) => tab.name === params.get("tab")) ?? tabs[0];
+  const links = tabs.map((tab) => {
+    const address = href("admin", { tab: tab.name });
+    return h("a", { href: address, "aria-current": tab === current && "page" }, tab.label);
+  });
+  const open =
+    "Authentication is off, so anyone who reaches this port is an admin. For users, groups and grants, set MDDB_AUTH_ENABLED=true.";
+  const node = h(
+    "div",
+    { class: "page stack admin" },
+    heading("Admin"),
+    h("nav", { class: "admin-tabs", "aria-label": "Admin" }, links),
+    !session.isClosed && current === tabs[0] && notice("info", open),
+    await current.build(signal, params),
   );
-  const unused =
-    "Authentication is off, so anyone who reaches REST can use it. Keys take effect once MDDB_AUTH_ENABLED or MDDB_MCP_API_KEY_ENABLED is on.";
-  return card(
-    "Keys",
-    !session.isClosed && quiet(unused),
-    !session.isReadOnly && form,
-    made,
-    listing,
-  );
-}
-
-/** @param {AbortSignal} signal */
-async function backupsCard(signal) {
-  const listing = h("div");
-
-  async function list() {
-    const { backups, total } = await get("backups", { limit: 100 }, signal);
-    const rows = backups.map((/** @type {Json} */ backup) => [
-      h("span", { title: backup.backup }, backup.name),
-      size(backup.size),
-      time(backup.createdAt),
-      !session.isReadOnly && button("Restore", () => restore(backup.name), "small"),
-    ]);
-    const whole = table("Backups", ["File", "Size", "Created", "Action"], rows);
-    fill(
-      listing,
-      rows.length ? whole : quiet("There are no backups."),
-      total > rows.length && quiet("Older ones are not listed."),
-    );
-  }
-
-  async function create() {
-    toast(`Created ${(await post("backup", {})).name}`);
-    await list();
-  }
-
-  /** @param {string} name */
-  async function restore(name) {
-    const effect =
-      "Every collection is replaced. What is there now is kept as another backup, and users and keys stay.";
-    if (!(await confirmed(`Restore ${name}?`, effect, "Restore"))) return;
-    await post("restore", { from: name });
-    toast(`Restored ${name}`);
-    await list();
-  }
-
-  await list();
-  return card(
-    "Backups",
-    !session.isReadOnly && h("div", { class: "row" }, button("Back up now", create, "primary")),
-    listing,
-  );
+  return { title: `${current.label} · Admin`, node };
 }

@@ -1,16 +1,18 @@
 // The MCP page: the tools, recent clients, and how to connect a client.
 
 import { credential, get } from "../lib/api.js";
-import { fill, h } from "../lib/dom.js";
+import { fill, h, update } from "../lib/dom.js";
 import { number, time } from "../lib/format.js";
-import { STATELESS, callOf, perform } from "../lib/mcp.js";
+import { CLIENT, STATELESS, callOf, perform } from "../lib/mcp.js";
 import { href, note } from "../lib/routes.js";
 import { session } from "../lib/session.js";
-import { attempts } from "../lib/timing.js";
+import { attempts, poll } from "../lib/timing.js";
+import { records } from "../parts/records.js";
 import { toolForm } from "../parts/tool-form.js";
 import {
   acting,
   badge,
+  button,
   card,
   choice,
   facts,
@@ -21,12 +23,14 @@ import {
   quiet,
   snippet,
   submit,
-  table,
 } from "../parts/widgets.js";
 
 /** @typedef {import("../lib/mcp.js").Port} Port */
 
+/** @type {Record<string, string>} */
+const AUTH_LABELS = { none: "None", oauth: "OAuth", key: "A key" };
 const APPROVED_URL = "mddbd.mcp-url";
+const CLIENTS_POLL_MILLISECONDS = 5000;
 const UNAPPROVED = "Check the URL above and choose Connect, which sends your credential there.";
 
 /** @type {View} */
@@ -43,8 +47,10 @@ export async function mcpView(params, signal) {
 
   const nextAttempt = attempts(signal);
 
-  /** @param {boolean} mayCall */
-  async function show(mayCall) {
+  /** @param {boolean} isChosen Whether the user has approved the URL. It is kept if it works. */
+  async function show(isChosen) {
+    // Behind a container or a tunnel, the guessed port may belong to another program.
+    const mayCall = isChosen || !credential.get();
     const attempt = nextAttempt();
     const port = { url: url.value, secret: key.value || credential.get() };
     /** @param {HTMLElement} place @param {Promise<Child>} view */
@@ -54,18 +60,24 @@ export async function mcpView(params, signal) {
     };
     fill(tools, quiet(mayCall ? "Connecting…" : UNAPPROVED));
     // This is not awaited, since a port that is not published may never respond.
-    if (mayCall) put(tools, toolsView(port, mcp.supportedRevisions, params.get("tool"), attempt));
+    if (mayCall) {
+      const listing = toolsView(port, mcp.supportedRevisions, params.get("tool"), attempt);
+      put(
+        tools,
+        listing.then((view) => (isChosen && localStorage.setItem(APPROVED_URL, port.url), view)),
+      );
+    }
     await put(configs, configsView(mcp.publicUrl ? `${mcp.publicUrl}/mcp` : port.url, attempt));
   }
 
-  function connect() {
-    localStorage.setItem(APPROVED_URL, url.value);
-    return show(true);
+  function reset() {
+    localStorage.removeItem(APPROVED_URL);
+    [url.value, key.value] = [likelyUrl(mcp.addr), ""];
+    return show(false);
   }
 
-  const clients = session.isAdmin && clientsView((await get("mcp/clients", {}, signal)).clients);
-  // Behind a container or a tunnel, the guessed port may belong to another program.
-  await show(Boolean(approved) || !credential.get());
+  const clients = session.isAdmin && (await clientsCard(signal));
+  await show(Boolean(approved));
   const revisions = mcp.supportedRevisions.map((/** @type {string} */ revision) =>
     badge(`${revision} ${revision === STATELESS ? "stateless" : "handshake"}`),
   );
@@ -82,7 +94,7 @@ export async function mcpView(params, signal) {
     ]),
     h(
       "form",
-      { class: "stack start", onsubmit: acting(connect) },
+      { class: "stack start", onsubmit: acting(() => show(true)) },
       field("URL", url, "Change the port if a container or a proxy publishes it as another."),
       field(
         "Key",
@@ -91,7 +103,7 @@ export async function mcpView(params, signal) {
           ? "Without one, your own permissions are used."
           : "Only if the port asks for one.",
       ),
-      submit("Connect"),
+      h("div", { class: "row" }, submit("Connect"), button("Reset", reset)),
     ),
   );
   const top = h("div", { class: "halves" }, server, card("Connect an agent", configs));
@@ -112,28 +124,43 @@ function likelyUrl(listensOn) {
   return `${location.protocol}//${port ? `${location.hostname}:${port}` : location.host}/mcp`;
 }
 
-/** @param {Json[]} clients */
-function clientsView(clients) {
-  const rows = clients.map((client) => [
-    `${client.name} ${client.version}`.trim() || client.userAgent || "Unnamed",
-    badge(client.revision, client.usesHandshake ? "warning" : "good"),
-    [client.principal, client.address].filter(Boolean).join(" at "),
-    number(client.requests),
-    time(client.lastSeen),
-  ]);
-  const columns = ["Client", "Revision", "From", "Requests", "Last seen"];
-  const none = quiet("No client has connected to the MCP port since the daemon started.");
-  return card("Recent clients", rows.length ? table("Recent clients", columns, rows) : none);
+/** Lists the recent clients, other than the console itself, for as long as the page is open. */
+async function clientsCard(/** @type {AbortSignal} */ signal) {
+  const listing = h("div");
+
+  async function refresh() {
+    /** @type {{clients: Json[]}} */
+    const { clients } = await get("mcp/clients", {}, signal);
+    const rows = clients
+      .filter((client) => client.name !== CLIENT.name)
+      .map((client) => [
+        `${client.name} ${client.version}`.trim() || client.userAgent || "Unnamed",
+        [
+          badge(client.revision, client.usesHandshake || client.refused ? "warning" : "good"),
+          client.refused && badge("Refused", "bad"),
+        ],
+        [client.principal, client.address].filter(Boolean).join(" at "),
+        number(client.requests),
+        time(client.lastSeen),
+      ]);
+    const columns = ["Client", "Revision", "From", "Requests", "Last seen"];
+    const none = "No client has connected to the MCP port since the daemon started.";
+    update(listing, records("Recent clients", columns, rows, none));
+  }
+
+  await refresh();
+  poll(CLIENTS_POLL_MILLISECONDS, refresh, messageOf, signal);
+  return card("Recent clients", listing);
 }
 
 /** @param {string} url @param {AbortSignal} signal */
 async function configsView(url, signal) {
-  const ways = [session.isClosed ? ["oauth", "OAuth"] : ["none", "None"], ["key", "A key"]];
+  const answers = await Promise.all(
+    [undefined, "key"].map((auth) => get("mcp/client-configs", { url, auth }, signal)),
+  );
   /** @type {Record<string, Json[]>} */
-  const configs = {};
-  for (const [auth] of ways) {
-    configs[auth] = (await get("mcp/client-configs", { url, auth }, signal)).configs;
-  }
+  const configs = Object.fromEntries(answers.map((answer) => [answer.auth, answer.configs]));
+  const ways = Object.keys(configs).map((auth) => [auth, AUTH_LABELS[auth]]);
   const clients = configs.key.map((config) => [config.client, config.title]);
   const chosen = { client: clients[0][0], auth: ways[0][0] };
   const shown = h("div", { class: "stack" });
@@ -145,7 +172,13 @@ async function configsView(url, signal) {
       .map((/** @type {string} */ part, /** @type {number} */ n) =>
         n % 2 ? h("code", {}, part) : part,
       );
-    fill(shown, quiet(parts), text && snippet(text));
+    const keysPage = session.isAdmin ? href("admin", { tab: "keys" }) : href("account");
+    const orHere = auth === "key" && [" ", h("a", { href: keysPage }, "Or create one here.")];
+    fill(
+      shown,
+      quiet(parts, instructions.includes("keys create") && orHere),
+      text && snippet(text),
+    );
   };
   show({});
   return [

@@ -1,6 +1,6 @@
 // The sign-in form, for the identity provider, a password or an API key.
 
-import { ApiError, authorization, credential, post, request } from "../lib/api.js";
+import { ApiError, credential, present } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { reload } from "../lib/routes.js";
 import { provider, startSingleSignOn } from "../lib/single-sign-on.js";
@@ -39,12 +39,12 @@ export async function signInView() {
 
   async function secret() {
     if (!key.isConnected) {
-      return (await post("auth/login", { username: username.value, password: password.value }))
-        .token;
+      const login = { username: username.value, password: password.value };
+      return (await present("auth/login", null, login)).token;
     }
     const given = key.value.trim();
     if (/[^!-~]/.test(given)) throw new ApiError("unauthorized", "That is not an API key.");
-    await request("v1/auth/me", { headers: authorization(given) });
+    await present("auth/me", given);
     return given;
   }
 
@@ -70,7 +70,16 @@ export async function signInView() {
   const external =
     provider &&
     button(`Sign in with ${provider}`, () => startSingleSignOn().catch(fail), "primary");
-  const parts = [h("h1", {}, "Sign in"), external, ways, fields, message, submit("Sign in")];
+  const reason = credential.reasonCleared();
+  const parts = [
+    h("h1", {}, "Sign in"),
+    reason && notice("warning", reason),
+    external,
+    ways,
+    fields,
+    message,
+    submit("Sign in"),
+  ];
   const node = h("form", { class: "card stack sign-in", onsubmit: acting(signIn) }, parts);
   return { title: "Sign in", node, onShown: () => (external || username).focus() };
 }
