@@ -15,12 +15,12 @@ const CHOICES = [
 
 /** @typedef {{base: string, ours: string, theirs: string, line: number}} Conflict */
 /** @typedef {{pieces: (string | Conflict)[], hasFinalNewline: boolean, diff: string}} Merge */
-/** @typedef {{ours: string, chosen?: string, edited?: string}} Decision */
+/** @typedef {Conflict & {chosen?: string, edited?: string}} Decision */
 
 /** Remembers what the user decides about each conflict, from one attempt to save to the next. */
 export function conflictResolver() {
-  /** @type {Map<string, Decision>} */
-  let shown = new Map();
+  /** @type {Decision[]} */
+  let shown = [];
 
   /**
    * Returns the merged text if every conflict is decided, and otherwise the panel that asks.
@@ -29,24 +29,23 @@ export function conflictResolver() {
    */
   return (merge) => {
     const earlier = shown;
-    shown = new Map();
+    shown = [];
     /** @type {HTMLElement[]} */
     const hunks = [];
     const texts = merge.pieces.map((piece, index) => {
       if (typeof piece === "string") return piece;
-      const { base, ours, theirs } = piece;
-      let id = JSON.stringify([base, theirs]);
-      while (shown.has(id)) id += "+";
-      const before = earlier.get(id);
+      const alike = earlier.filter((old) => old.base === piece.base && old.theirs === piece.theirs);
+      const same = alike.find((old) => old.ours === piece.ours && !shown.includes(old));
       // A user who has seen a conflict, and then changed those lines, has merged them by hand.
-      const decision = before?.ours === ours ? before : { ours, chosen: before && "mine" };
-      shown.set(id, decision);
+      const isMerged = alike.length > 0 && alike.every((old) => old.ours !== piece.ours);
+      const decision = same ?? { ...piece, chosen: isMerged ? "mine" : undefined };
+      shown.push(decision);
       hunks.push(hunkView(piece, merge.pieces[index - 1], decision, hunks.length + 1));
       return resolutionOf(piece, decision);
     });
     const open = texts.filter((text) => text === undefined).length;
-    if (open) return panel(hunks, earlier.size ? open : 0, merge.diff);
-    shown.clear();
+    if (open) return panel(hunks, earlier.length ? open : 0, merge.diff);
+    shown = [];
     return merge.hasFinalNewline ? texts.join("") : texts.join("").replace(/\r?\n$/, "");
   };
 }
