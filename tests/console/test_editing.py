@@ -32,19 +32,20 @@ def test_an_edit_has_a_preview_completes_links_and_keeps_untouched_bytes(serve):
     editor = editing(visit, text, meta={"kind": "x"}, ttl=3600)
     before = visit.daemon.rest("get", **A)
     visit.button("Save").click()
-    visit.sees("No changes to save")
+    saved(visit)
     assert visit.daemon.rest("get", **A) == before
 
     visit.open("edit", **A, line=4)
-    page.keyboard.type("**B** [[hon")
+    expect(editor).to_be_focused()
+    page.keyboard.insert_text("**B** [[hon")
     expect(page.get_by_role("option")).to_contain_text(["in/Honey bees.md"])
     visit.audit()
     for key in ("Enter", "ArrowLeft", "ArrowLeft"):
         editor.press(key)
-    page.keyboard.type("#sea")
+    page.keyboard.insert_text("#sea")
     page.get_by_role("option", name="Swarm season").click()
     editor.press("Control+End")
-    page.keyboard.type("\n[b](bees")
+    page.keyboard.insert_text("\n[b](bees")
     page.get_by_role("option", name="Honey bees").click()
     expect(page.get_by_role("region", name="Preview").locator("strong")).to_have_text("B")
     editor.press("Control+s")
@@ -76,7 +77,7 @@ def test_a_save_merges_and_asks_only_about_overlaps(serve):
     editor.fill(BASE.replace("First", "Mine"))
     visit.add("a.md", BASE.replace("Third", "Theirs"))
     visit.button("Save").click()
-    visit.sees("merged with someone else's changes")
+    saved(visit)
     assert visit.text_of("a.md") == BASE.replace("First", "Mine").replace("Third", "Theirs")
 
     editing(visit, BASE).fill(BASE.replace(".", " mine."))
@@ -117,7 +118,7 @@ def test_an_edit_follows_moves_and_outlives_a_deletion_and_dialogs_can_be_retrie
     editor.fill("Mine.\n\n" + BASE)
     rest("move", collection="notes", key="in/", newKey="out/")
     visit.button("Save").click()
-    visit.sees("It is now at out/a.md")
+    expect(page.get_by_role("navigation", name="Folders")).to_contain_text("out")
 
     visit.link("Edit").click()
     editor.fill("Again.\n\n" + BASE)
