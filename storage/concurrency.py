@@ -138,7 +138,7 @@ async def map_cooperatively(
     whenever a request released the GIL, for a socket or inside NumPy, it would wait 5 ms to get it
     back.
     """
-    results = []
+    results: list[_Result] = []
     slice_end = time.perf_counter() + _TIME_SLICE_SECONDS
     for item in items:
         # It pauses only between items, so single writes keep the order in which they came.

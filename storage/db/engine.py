@@ -49,7 +49,9 @@ class Transaction(Reader, Protocol):
 
     async def execute(self, sql: str, parameters: Parameters = ()) -> None: ...
 
-    async def execute_many(self, sql: str, rows: Sequence[Parameters]) -> None: ...
+    async def execute_many(self, sql: str, rows: Sequence[Parameters]) -> None:
+        """Run a statement for each row. Its error may come from a later statement or the commit."""
+        ...
 
 
 class Snapshot(Reader, Protocol):

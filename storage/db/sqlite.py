@@ -7,7 +7,15 @@ import asyncio
 import logging
 import sqlite3
 from collections import defaultdict
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
@@ -45,6 +53,7 @@ from storage.files import content_digest
 logger = logging.getLogger(__name__)
 
 _READER_COUNT = 4
+_MAX_PENDING_ROWS = 1000
 _BYTE_LENGTH_SQL = {"BLOB": 'length("{}")', "TEXT": 'length(CAST("{}" AS BLOB))'}
 _RESTORE_HINT = "stop every mddbd that uses it, and run `mddbd restore` with a backup"
 _JOURNAL_SIZE_LIMIT = 8 * 1024 * 1024
@@ -72,10 +81,62 @@ class DatabaseCorrupt(UnusableFile):
     """The file is corrupt, or is not an SQLite database."""
 
 
+class _ThreadedConnection(aiosqlite.Connection):
+    """aiosqlite's connection, which can also run several statements in one hop to its thread."""
+
+    async def __aenter__(self) -> Self:
+        await self
+        return self
+
+    async def call(self, work: Callable[[sqlite3.Connection], list[Row]]) -> list[Row]:
+        rows: list[Row] = await self._execute(work, self._conn)  # type: ignore[no-untyped-call]
+        return rows
+
+
+class _PipelinedTransaction:
+    """A `Transaction` that holds back small bulk writes, and sends them with the next statement.
+
+    A commit writes a few rows to each of many tables, and a hop to SQLite's thread costs more than
+    those rows. The error of a write that was held back is raised by that later statement.
+    """
+
+    def __init__(self, connection: _ThreadedConnection) -> None:
+        self._connection = connection
+        self._pending: list[tuple[str, list[Parameters]]] = []
+
+    async def fetch(self, sql: str, parameters: Parameters = ()) -> list[Row]:
+        return await self._after_pending(lambda connection: connection.execute(sql, parameters))
+
+    async def execute(self, sql: str, parameters: Parameters = ()) -> None:
+        await self.fetch(sql, parameters)
+
+    async def execute_many(self, sql: str, rows: Sequence[Parameters]) -> None:
+        if len(rows) + sum(len(held) for _, held in self._pending) > _MAX_PENDING_ROWS:
+            await self._after_pending(lambda connection: connection.executemany(sql, rows))
+        elif rows:
+            self._pending.append((sql, list(rows)))
+
+    async def flush(self) -> None:
+        if self._pending:
+            await self._after_pending(sqlite3.Connection.cursor)
+
+    async def _after_pending(
+        self, statement: Callable[[sqlite3.Connection], sqlite3.Cursor]
+    ) -> list[Row]:
+        pending, self._pending = self._pending, []
+
+        def run(connection: sqlite3.Connection) -> list[Row]:
+            for sql, rows in pending:
+                connection.executemany(sql, rows)
+            return statement(connection).fetchall()
+
+        return await self._connection.call(run)
+
+
 class SqliteConnection:
     """One SQLite connection, usable as a `Transaction`, a `Snapshot` or a `CopyTarget`."""
 
-    def __init__(self, connection: aiosqlite.Connection) -> None:
+    def __init__(self, connection: _ThreadedConnection) -> None:
         self._connection = connection
 
     @property
@@ -174,6 +235,12 @@ class SqliteConnection:
             await self._connection.rollback()
             raise
 
+    @asynccontextmanager
+    async def pipelined_transaction(self) -> AsyncIterator[Transaction]:
+        async with self.transaction():
+            yield (transaction := _PipelinedTransaction(self._connection))
+            await transaction.flush()
+
 
 class SqliteEngine:
     """The `Engine` on an SQLite file. Only the owner process may open it: see `file_locks`."""
@@ -245,7 +312,7 @@ class SqliteEngine:
             rows_changed = self._writer.rows_changed
             try:
                 with _translate_errors(self._path):
-                    async with self._writer.transaction() as transaction:
+                    async with self._writer.pipelined_transaction() as transaction:
                         yield transaction
             except Unavailable as failure:
                 if isinstance(failure.__cause__, sqlite3.Error):
@@ -396,8 +463,9 @@ def file_uri(path: Path) -> str:
     return path.absolute().as_uri()
 
 
-def _connect(uri: str) -> aiosqlite.Connection:
-    return aiosqlite.connect(uri, uri=True, isolation_level=None)
+def _connect(uri: str) -> _ThreadedConnection:
+    connect = partial(sqlite3.connect, uri, uri=True, isolation_level=None)
+    return _ThreadedConnection(connect, iter_chunk_size=BATCH_ROWS)
 
 
 async def _make_durable(connection: SqliteConnection) -> None:

@@ -22,27 +22,23 @@ _NAMED_LENGTH = 200
 LoadModel = Callable[[Document], Awaitable[DocumentModel]]
 
 
-async def describe(
-    result: WriteResult,
-    reader: LinkReader,
-    histories: HistoryReader,
-    load_model: LoadModel,
-    *,
-    checks_new: bool = False,
-) -> list[str]:
-    """Describe the links that a committed write broke.
+def is_new(result: WriteResult) -> bool:
+    """Whether a write added a document under a key that has no history."""
+    return result.kind is ChangeKind.ADDED and result.document.revision == result.document.number
 
-    A new document is checked only with `checks_new`, since a program that loads documents one by
-    one writes many before their targets.
-    """
+
+async def describe(
+    result: WriteResult, reader: LinkReader, histories: HistoryReader, load_model: LoadModel
+) -> list[str]:
+    """Describe the links that a committed write broke."""
     document = result.document
     if result.kind in (ChangeKind.DELETED, ChangeKind.PURGED):
         return _describe_incoming(await _find_orphaned(reader, LinkTarget.from_document(document)))
-    if result.kind is ChangeKind.ADDED and document.revision != document.number:
-        return _describe_outgoing(await _find_outgoing(reader, document))
-    if result.kind is ChangeKind.ADDED and checks_new:
+    if is_new(result):
         outgoing = await _find_outgoing(reader, document)
         return _describe_outgoing([link for link in outgoing if not _may_precede_target(link)])
+    if result.kind is ChangeKind.ADDED:
+        return _describe_outgoing(await _find_outgoing(reader, document))
     if result.kind is ChangeKind.UPDATED and (
         before := await histories.previous_revision(document)
     ):

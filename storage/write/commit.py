@@ -162,8 +162,8 @@ async def append_changes(
             lambda logged: _change_row(*logged, commit_id, microsecond), changes
         )
         await transaction.execute_many(_APPEND_CHANGE, rows)
-        await transaction.execute(
-            "UPDATE store SET head = ?, commit_id = ?", (changes[-1][0].position, commit_id)
+        await transaction.execute_many(
+            "UPDATE store SET head = ?, commit_id = ?", [(changes[-1][0].position, commit_id)]
         )
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from storage.db.schema import MIGRATIONS, for_postgres
-from storage.db.sqlite import SqliteConnection
+from storage.db.sqlite import SqliteConnection, _PipelinedTransaction
 from storage.store import Store, StoreOptions
 from storage.write import compaction
 from tests.support.history import create_format_1, fill_format_1, read_history
@@ -118,12 +118,13 @@ async def migrate_until_killed(path, url, text, nth):
             await method(self, sql, *arguments)
             remaining -= text in sql
             if not remaining:
+                await self.fetch("SELECT 1")  # This runs any statement that was held back.
                 os.kill(os.getpid(), signal.SIGKILL)
 
         return run
 
-    Connection.execute = killing(Connection.execute)
-    Connection.execute_many = killing(Connection.execute_many)
+    for runner in (Connection, _PipelinedTransaction):
+        runner.execute, runner.execute_many = killing(runner.execute), killing(runner.execute_many)
     compaction._BATCH_TEXTS, compaction._DELAY_SECONDS = 7, 3600
     async with Store.open(Path(path), url=url or None) as store:
         await store.compactor.compact()

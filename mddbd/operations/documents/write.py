@@ -343,12 +343,13 @@ async def with_link_warnings(
     store, collection = context.store, result.document.collection
     if store.draft or not context.caller.rights.may_read(collection):
         return result
+    if breakage.is_new(result) and not (is_by_agent or context.caller.is_agent):
+        return result  # A program that loads documents one by one writes many before their targets.
     warnings = [result.warning]
     with suppress(Failure):  # The write is committed, so it must not seem to have failed.
         reader = store.link_reader(collection)
-        is_agent = is_by_agent or context.caller.is_agent
         warnings += await breakage.describe(
-            result, reader, store.histories, store.parser.load_model, checks_new=is_agent
+            result, reader, store.histories, store.parser.load_model
         )
     return result._replace(warning="; ".join(filter(None, warnings)) or None)
 

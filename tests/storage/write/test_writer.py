@@ -115,3 +115,17 @@ async def test_reading_from_outside_the_change_log_raises_log_truncated(store, c
     for position in (0, 3):
         with pytest.raises(LogTruncated):
             await store.log.read(position, 10)
+
+
+@pytest.mark.parametrize("count", [2, 2000])
+async def test_a_failed_bulk_write_undoes_its_transaction_even_as_its_last_statement(store, count):
+    insert = "INSERT INTO stop_words VALUES ('notes', ?)"
+
+    async def add_words(transaction):
+        await transaction.execute_many(insert, [("first",)])
+        assert await transaction.fetch("SELECT count(*) FROM stop_words") == [(1,)]
+        await transaction.execute_many(insert, [("same",)] * count)
+
+    with pytest.raises(Exception, match=r"(?i)unique"):
+        await store.writer.run(add_words)
+    assert await store.reader.fetch("SELECT count(*) FROM stop_words") == [(0,)]
