@@ -233,7 +233,8 @@ def explain_unsupported(client: ClientApp, server: HttpServer) -> str | None:
     if not client.takes_url:
         return (
             f"{client.title}'s configuration takes a command, and no URL. On the database's host, "
-            "run `mddbd connect claude-desktop`. Elsewhere, add a connector as for claude.ai."
+            "run `mddbd connect claude-desktop` with the database's `--db`. Elsewhere, add a "
+            "connector as for claude.ai."
         )
     if client.is_hosted and (not server.url.startswith("https:") or is_loopback(host)):
         return (

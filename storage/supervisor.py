@@ -34,6 +34,7 @@ BACKOFF_RESET_SECONDS = 60.0
 STUCK_SECONDS = 5
 """How long a step that is normally quick may go without progress."""
 WATCHDOG_TICK_SECONDS = 1.0
+_MIN_LOGGED_STALL_SECONDS = 60
 
 _current = ContextVar["Supervisor | None"]("supervisor", default=None)
 
@@ -123,9 +124,10 @@ class Watchdog:
         self._last_progress = progress
         if self._idle_ticks < self._seconds:
             stuck.discard(self)
-        elif self not in stuck:
+        else:
             stuck.add(self)
-            logger.warning("the worker %r has made no progress for %d s", self.name, self._seconds)
+        if (ticks := self._idle_ticks) == max(int(self._seconds), _MIN_LOGGED_STALL_SECONDS):
+            logger.warning("the worker %r has made no progress for %d s", self.name, ticks)
         self.__enter__()
 
 

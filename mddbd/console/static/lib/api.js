@@ -104,8 +104,9 @@ export async function present(route, secret, body) {
 }
 
 /**
- * Sends a file or a form, which the browser streams from disk. `fetch` would report no progress.
- * @type {(method: string, route: string, body: Blob | FormData, onProgress: (share: number) => void, signal?: AbortSignal) => Promise<Json>}
+ * Streams a file or a form from disk, and returns the finished call, whatever its status. `fetch`
+ * would report no progress.
+ * @type {(method: string, route: string, body: Blob | FormData, onProgress: (share: number) => void, signal?: AbortSignal) => Promise<XMLHttpRequest>}
  */
 export function upload(method, route, body, onProgress, signal) {
   return new Promise((resolve, reject) => {
@@ -113,10 +114,7 @@ export function upload(method, route, body, onProgress, signal) {
     call.open(method, `v1/${route}`);
     for (const [name, value] of Object.entries(authorization())) call.setRequestHeader(name, value);
     call.upload.onprogress = ({ loaded, total }) => onProgress(loaded / (total || 1));
-    call.onload = () =>
-      call.status === 200
-        ? resolve(JSON.parse(call.response))
-        : reject(refusal(call.status, call.response));
+    call.onload = () => resolve(call);
     call.onerror = () => reject(unreachable());
     call.onabort = () => reject(signal?.reason);
     signal?.addEventListener("abort", () => call.abort());

@@ -20,7 +20,7 @@ const PAGES = [
   ["MCP", "plug", "mcp"],
   ["Status", "pulse", "status"],
   ["Admin", "shield", "admin"],
-  ["Account", "shield", "account"],
+  ["Account", "person", "account"],
 ];
 
 /** @typedef {import("./icons.js").IconName} IconName */

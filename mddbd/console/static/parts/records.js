@@ -1,18 +1,24 @@
-// The parts that the admin and account pages share: a table of records, and a form in a dialog.
+// The parts that the admin and account pages share: tables of records, and forms.
 
 import { fill, h } from "../lib/dom.js";
-import { acting, button, messageOf, notice, quiet, submit, table } from "./widgets.js";
+import { submitted } from "./dialogs.js";
+import { acting, button, messageOf, notice, quiet, table } from "./widgets.js";
 
 /**
- * Builds a table whose rows become stacked cards on a phone. Its last column may be "Actions".
+ * Builds a table whose rows become stacked cards on a phone. Empty columns are left out.
  * @type {(label: string, columns: string[], rows: Child[][], ifEmpty: string) => HTMLElement}
  */
 export function records(label, columns, rows, ifEmpty) {
   if (!rows.length) return quiet(ifEmpty);
-  const cells = rows.map((row) => row.map((cell) => h("div", { class: "cell" }, cell)));
-  const whole = table(label, columns, cells);
+  const isUsed = (/** @type {unknown} */ _, /** @type {number} */ place) =>
+    rows.some((row) => row[place]);
+  const names = columns.filter(isUsed);
+  const cells = rows.map((row) =>
+    row.filter(isUsed).map((cell) => h("div", { class: "cell" }, cell)),
+  );
+  const whole = table(label, names, cells);
   whole.classList.add("records");
-  for (const cell of whole.querySelectorAll("td")) cell.dataset.label = columns[cell.cellIndex];
+  for (const cell of whole.querySelectorAll("td")) cell.dataset.label = names[cell.cellIndex];
   return whole;
 }
 
@@ -55,8 +61,6 @@ export function form(fields, actions, work) {
       await work();
     } catch (error) {
       const message = messageOf(error);
-      // If its dialog was closed meanwhile, the failure is shown as a toast.
-      if (!failure.isConnected) throw error;
       fill(failure, message && notice("error", message));
     }
   };
@@ -64,30 +68,10 @@ export function form(fields, actions, work) {
 }
 
 /**
- * Opens a form in a dialog, which stays open until its work has succeeded.
- * @type {(title: string, fields: Child, action: string, work: () => Promise<unknown>, kind?: string) => void}
- */
-export function openForm(title, fields, action, work, kind = "primary") {
-  const agree = submit(action);
-  agree.className = `button ${kind}`;
-  const cancel = button("Cancel", () => dialog.close());
-  const actions = h("div", { class: "row end" }, cancel, agree);
-  const run = async () => {
-    cancel.textContent = "Close"; // A request that was sent cannot be taken back.
-    await work().finally(() => (cancel.textContent = "Cancel"));
-    dialog.close();
-  };
-  const content = form([h("h2", {}, title), fields], actions, run);
-  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, content);
-  document.body.append(dialog);
-  dialog.showModal();
-}
-
-/**
  * Builds a small button that asks before it does something that cannot be undone.
  * @type {(action: string, name: string, effect: Child, work: () => Promise<unknown>) => HTMLElement}
  */
 export function dangerButton(action, name, effect, work) {
-  const ask = () => openForm(`${action} ${name}?`, h("div", {}, effect), action, work, "danger");
+  const ask = () => submitted(`${action} ${name}?`, h("div", {}, effect), action, work, "danger");
   return button(action, ask, "small");
 }

@@ -9,8 +9,10 @@ import { badge, button, field, linkButton, notice, quiet, submit } from "../../p
 
 const PAGE_SIZE = 50;
 const SHOWN_HITS = 3;
+/** Most events are reads, the console's own among them. */
+const WITHOUT_READS = "write,propose,account,backup,auth";
 const KINDS = [
-  ["", "Everything"],
+  ["", "Any"],
   ["write,propose", "Changes to documents"],
   ["read,search", "Reads and searches"],
   ["auth", "Sign-ins"],
@@ -30,7 +32,7 @@ export async function auditSection(signal, params) {
   const input = (name, attributes) => h("input", { value: params.get(name), ...attributes });
   /** @type {[string, string, HTMLInputElement | HTMLSelectElement][]} */
   const filters = [
-    ["actor", "Actor", input("actor", { placeholder: "ann or key:support-bot" })],
+    ["actor", "Actor", input("actor", { placeholder: "User or key:NAME" })],
     ["action", "Action", select(KINDS, params.get("action") ?? "")],
     ["result", "Result", select(RESULTS, params.get("result") ?? "")],
     ["client", "Client", input("client")],
@@ -39,6 +41,7 @@ export async function auditSection(signal, params) {
     ["from", "From", input("from", { type: "datetime-local" })],
     ["to", "To", input("to", { type: "datetime-local" })],
   ];
+  const scope = quiet("Reads and searches are left out until you set a filter.");
   const listing = h("div", { class: "stack start" });
 
   /** @param {object} query @param {Child[][]} earlier The rows that are already shown. */
@@ -65,7 +68,9 @@ export async function auditSection(signal, params) {
     const [from, to] = [values.from, values.to].map(
       (local) => local && new Date(local).toISOString(),
     );
-    return load({ ...values, from, to }, []);
+    const isFiltered = Object.values(values).some(Boolean);
+    scope.hidden = isFiltered;
+    return load(isFiltered ? { ...values, from, to } : { action: WITHOUT_READS }, []);
   }
 
   try {
@@ -82,7 +87,7 @@ export async function auditSection(signal, params) {
     linkButton("Clear", href("admin", { tab: "audit" })),
   );
   const filter = form(h("div", { class: "fields compact" }, fields), actions, apply);
-  return section("Audit log", null, h("div", { class: "inset" }, filter), listing);
+  return section("Audit log", null, h("div", { class: "inset" }, filter), scope, listing);
 }
 
 /** @param {Json} event */
@@ -102,10 +107,14 @@ function rowOf({ ts, actor, action, operation, error, resource, hits = [], detai
     timeStyle: "medium",
   });
   return [
-    h("span", { class: "instant" }, when),
+    h("span", { class: "unbroken" }, when),
     lines(actor ?? "–", source.client),
     [h("code", {}, operation ?? action), error && badge(error, "bad")],
     (resource || detail) && lines(resource, found, detail),
-    h("span", { title: source.userAgent }, [source.transport, source.ip].filter(Boolean).join(" ")),
+    h(
+      "span",
+      { class: "unbroken", title: source.userAgent },
+      [source.transport, source.ip].filter(Boolean).join(" "),
+    ),
   ];
 }

@@ -5,7 +5,8 @@ import { fill, h } from "../../lib/dom.js";
 import { count, time } from "../../lib/format.js";
 import { session } from "../../lib/session.js";
 import { poll } from "../../lib/timing.js";
-import { openForm, section, select } from "../../parts/records.js";
+import { submitted } from "../../parts/dialogs.js";
+import { section, select } from "../../parts/records.js";
 import { button, facts, field, messageOf, notice, quiet } from "../../parts/widgets.js";
 
 const [HOUR, DAY] = [3600, 86400];
@@ -64,7 +65,7 @@ export async function scheduleSection(onBackup, signal) {
       field("Backups to keep", keep),
       quiet("Older scheduled backups are deleted. No other backup ever is."),
     ];
-    openForm("Backup schedule", fields, "Save", async () => {
+    submitted("Backup schedule", fields, "Save", async () => {
       const valueOf = (/** @type {{disabled: boolean, value: string}} */ control) =>
         control.disabled ? undefined : Number(control.value);
       await send("PUT", "backup-schedule", {

@@ -1,10 +1,11 @@
 // Backups: making, downloading, uploading, restoring and deleting them.
 
-import { get, post, reaching, request, send, upload } from "../../lib/api.js";
+import { ApiError, get, post, reaching, refusal, request, send, upload } from "../../lib/api.js";
 import { fill, h } from "../../lib/dom.js";
 import { size, time } from "../../lib/format.js";
 import { session } from "../../lib/session.js";
-import { dangerButton, openForm, records, section } from "../../parts/records.js";
+import { submitted } from "../../parts/dialogs.js";
+import { dangerButton, records, section } from "../../parts/records.js";
 import { button, field, quiet, toast } from "../../parts/widgets.js";
 import { scheduleSection } from "./backup-schedule.js";
 
@@ -59,7 +60,7 @@ export async function backupsSections(signal) {
       toast(`Restored ${name}`);
       await load();
     }
-    openForm(`Restore ${name}?`, fields, "Restore", work, "danger");
+    submitted(`Restore ${name}?`, fields, "Restore", work, "danger");
   }
 
   const [schedule] = await Promise.all([scheduleSection(load, signal), load()]);
@@ -89,32 +90,21 @@ function askForUpload(refresh) {
   const status = h("div", { class: "stack start", role: "status" });
 
   async function work() {
-    const [bar, phase] = [h("progress", { "aria-label": "Upload" }), quiet("Uploading…")];
-    const stopping = new AbortController();
-    fill(
-      status,
-      bar,
-      h(
-        "div",
-        { class: "heading" },
-        phase,
-        button("Stop", () => stopping.abort(), "small"),
-      ),
-    );
-    const onProgress = (/** @type {number} */ share) => {
-      bar.value = share;
+    const [phase, stopping] = [quiet("Uploading…"), new AbortController()];
+    const stop = () => stopping.abort(new ApiError("stopped", "The upload was stopped."));
+    fill(status, h("div", { class: "heading" }, phase, button("Stop", stop, "small")));
+    const onProgress = (/** @type {number} */ share) =>
       fill(phase, share < 1 ? `Uploading: ${Math.floor(100 * share)}%` : "Verifying…");
-    };
     const [file] = /** @type {FileList} */ (picker.files);
-    await upload("PUT", routeOf(name.value), file, onProgress, stopping.signal).finally(() =>
-      fill(status),
-    );
+    const sending = upload("PUT", routeOf(name.value), file, onProgress, stopping.signal);
+    const call = await sending.finally(() => fill(status));
+    if (call.status !== 200) throw refusal(call.status, call.response);
     toast(`Uploaded ${name.value}`);
     await refresh();
   }
 
   const about = quiet("It is verified and added to the list. Nothing is restored yet.");
-  openForm(
+  submitted(
     "Upload backup",
     [field("File", picker), field("Save as", name), about, status],
     "Upload",

@@ -3,7 +3,8 @@
 import { get, post } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
 import { session } from "../../lib/session.js";
-import { openForm, select } from "../../parts/records.js";
+import { submitted } from "../../parts/dialogs.js";
+import { select } from "../../parts/records.js";
 import { button, field, quiet } from "../../parts/widgets.js";
 
 /** @typedef {{username: string} | {groupName: string}} Grantee */
@@ -40,7 +41,7 @@ export function grantChips(grantee, grants, refresh) {
     const label = collectionLabel(grant.collection);
     const effect = quiet(`${name} loses this grant at once: ${levelOf(grant)}, on ${label}.`);
     const work = () => setGrant(grantee, grant.collection, {}).then(refresh);
-    const remove = button("×", () => openForm("Remove access?", effect, "Remove", work, "danger"));
+    const remove = button("×", () => submitted("Remove access?", effect, "Remove", work, "danger"));
     remove.ariaLabel = `Remove access to ${label}`;
     return h(
       "span",
@@ -69,7 +70,7 @@ export function grantButton(grantee, refresh, signal) {
     const grant = () =>
       setGrant(grantee, level.value === ADMIN ? ALL : collection.value, LEVELS[level.value]);
     const title = `Grant access to ${Object.values(grantee)[0]}`;
-    openForm(title, fields, "Grant", () => grant().then(refresh));
+    submitted(title, fields, "Grant", () => grant().then(refresh));
   }
   return button("Grant access", ask, "small");
 }

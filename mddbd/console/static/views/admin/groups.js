@@ -3,7 +3,8 @@
 import { get, post, send } from "../../lib/api.js";
 import { fill, h } from "../../lib/dom.js";
 import { session } from "../../lib/session.js";
-import { checklist, dangerButton, openForm, records, section } from "../../parts/records.js";
+import { submitted } from "../../parts/dialogs.js";
+import { checklist, dangerButton, records, section } from "../../parts/records.js";
 import { button, field } from "../../parts/widgets.js";
 import { grantButton, grantChips } from "./grants.js";
 
@@ -56,7 +57,7 @@ export async function groupsSection(signal) {
       else await post("auth/groups", { name: name.value, ...body });
       await refresh();
     }
-    openForm(existing ? `Edit ${existing}` : "Add group", fields, existing ? "Save" : "Add", save);
+    submitted(existing ? `Edit ${existing}` : "Add group", fields, existing ? "Save" : "Add", save);
   }
 
   await refresh();

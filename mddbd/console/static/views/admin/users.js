@@ -3,7 +3,8 @@
 import { get, post, send } from "../../lib/api.js";
 import { fill, h } from "../../lib/dom.js";
 import { session } from "../../lib/session.js";
-import { dangerButton, openForm, records, section } from "../../parts/records.js";
+import { submitted } from "../../parts/dialogs.js";
+import { dangerButton, records, section } from "../../parts/records.js";
 import { badge, button, field, quiet, toast } from "../../parts/widgets.js";
 import { grantButton, grantChips } from "./grants.js";
 
@@ -38,7 +39,7 @@ export async function usersSection(signal) {
     const username = h("input", { required: true, autocomplete: "off", autocapitalize: "none" });
     const { node, input } = newPasswordField("Password");
     const next = quiet("A new user has no access until you grant some, or add them to a group.");
-    openForm("Add user", [field("Username", username), node, next], "Add", async () => {
+    submitted("Add user", [field("Username", username), node, next], "Add", async () => {
       await post("auth/register", { username: username.value, password: input.value });
       await refresh();
     });
@@ -64,7 +65,7 @@ export function newPasswordField(label) {
 function setPassword(username) {
   const { node, input } = newPasswordField("New password");
   const effect = quiet("This signs them out and disconnects their clients. Their API keys stay.");
-  openForm(`Set the password of ${username}`, [node, effect], "Save", async () => {
+  submitted(`Set the password of ${username}`, [node, effect], "Save", async () => {
     await post("auth/password", { username, password: input.value });
     toast(`Set the password of ${username}`);
   });
