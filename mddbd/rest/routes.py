@@ -38,6 +38,7 @@ from mddbd.operations.documents import (
     merge,
     move,
     read,
+    render,
     write,
 )
 from mddbd.operations.fields import DocumentView
@@ -97,7 +98,7 @@ ROUTES: tuple[Route[Any, Any], ...] = (
         grep.grep_documents,
         summary_override="The same as POST, with the fields in the query string.",
     ),
-    Route("POST", "/v1/render", read.render),
+    Route("POST", "/v1/render", render.render),
     Route("POST", "/v1/fts", fulltext.full_text_search),
     Route("GET", "/v1/autocomplete", fulltext.autocomplete),
     Route(

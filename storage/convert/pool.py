@@ -9,14 +9,15 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from storage.concurrency import INLINE_BYTES, QueueLimit, offload_if
-from storage.convert import render
 from storage.convert.formats import FENCED, PARSED, Converted, SourceFile
-from storage.convert.render import Rendered, RenderRequest
 from storage.errors import Failure, Invalid, TimedOut, TooLarge
 from storage.files import decode_text, wrap_in_code_fence
+from storage.rendering.types import MAX_BYTES, Rendered, RenderRequest, Scanned, ScanRequest
 from storage.worker_process import WorkerDied, WorkerPool
 
 _IDLE_SECONDS = 30
+
+Job = SourceFile | ScanRequest | RenderRequest
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -58,13 +59,16 @@ class Converter:
         converted: Converted = await self._run_queued(source)
         return converted
 
-    async def render(self, body: bytes) -> Rendered:
+    async def scan(self, request: ScanRequest) -> Scanned:
+        """List what a text to be rendered links to and embeds."""
+        _check_renderable(request.body)
+        scanned: Scanned = await self._run_queued(request)
+        return scanned
+
+    async def render(self, request: RenderRequest) -> Rendered:
         """Render Markdown as sanitized HTML."""
-        if len(body) > render.MAX_BYTES:
-            raise TooLarge(
-                f"the text is {len(body):,} bytes long, and {render.MAX_BYTES:,} can be rendered"
-            )
-        rendered: Rendered = await self._run_queued(RenderRequest(body))
+        _check_renderable(request.page.body)
+        rendered: Rendered = await self._run_queued(request)
         return rendered
 
     def queue_slot(self) -> AbstractContextManager[None]:
@@ -75,11 +79,11 @@ class Converter:
         """Stop the worker processes that have no work. The next file starts a new one."""
         await self._workers.stop_idle()
 
-    async def _run_queued(self, source: SourceFile | RenderRequest) -> Any:
+    async def _run_queued(self, source: Job) -> Any:
         with self.queue_slot():
             return await self._run_with_timeout(source)
 
-    async def _run_with_timeout(self, source: SourceFile | RenderRequest) -> Any:
+    async def _run_with_timeout(self, source: Job) -> Any:
         limits = self._limits
         try:
             job = (source, limits, self._max_document_bytes)
@@ -96,6 +100,11 @@ class Converter:
         if isinstance(result, Failure):
             raise result
         return result
+
+
+def _check_renderable(body: bytes) -> None:
+    if len(body) > MAX_BYTES:
+        raise TooLarge(f"the text is {len(body):,} bytes long, and {MAX_BYTES:,} can be rendered")
 
 
 def _convert_plain_text(source: SourceFile) -> Converted:

@@ -9,9 +9,10 @@ from types import ModuleType
 
 from storage import worker_process
 from storage.convert.formats import PARSED, Converted, SourceFile
-from storage.convert.pool import ConversionLimits
-from storage.convert.render import Rendered, RenderRequest, render
+from storage.convert.pool import ConversionLimits, Job
 from storage.errors import Failure, Invalid, TooLarge, missing_extra_message
+from storage.rendering.render import render, scan
+from storage.rendering.types import Rendered, RenderRequest, Scanned, ScanRequest
 
 _RECURSION_LIMIT = 5000
 """Old pages leave hundreds of tags open, and each costs a few frames."""
@@ -27,10 +28,12 @@ def main() -> None:
 
 
 def _handle_request(
-    source: SourceFile | RenderRequest, limits: ConversionLimits, max_bytes: int
-) -> Converted | Rendered | Failure:
+    source: Job, limits: ConversionLimits, max_bytes: int
+) -> Converted | Scanned | Rendered | Failure:
     try:
         with worker_process.resource_limits(limits.seconds, limits.memory_bytes):
+            if isinstance(source, ScanRequest):
+                return scan(source)
             if isinstance(source, RenderRequest):
                 return render(source)
             return _validate(_convert(source), max_bytes)

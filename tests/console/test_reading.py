@@ -168,7 +168,7 @@ def test_navigating_from_the_tree_through_a_document_and_its_links(serve):
 
     expect(page.get_by_role("cell", name="16")).to_have_css("text-align", "right")
     expect(page.locator("article pre")).to_have_text("count --hives")
-    visit.sees("☑")
+    expect(page.locator(".md-done")).to_have_text("☑")
     expect(page.locator("article").get_by_role("link")).to_have_text(["thyme", "below"])
     outline = page.get_by_role("navigation", name="Outline").get_by_role("link")
     expect(outline).to_have_text(["Bees", "In HTML", "Swarming"])

@@ -20,13 +20,26 @@ A needle {TAGS.replace(chr(92), "")} and `<img src=x onerror=alert(5)> needle`.
 <a href="{LINK}">four</a> <a href=" vbscript:x" target="_top">five</a> [six](/v1/backup)
 ![seven]({LINK}) ![eight](https://images.invalid/a.png) [self](a.md)
 
+> [!{LINK}] `{TAGS}`
+
+```{TAGS} title="{LINK}"
+{TAGS}
+```
+
+{{{{% tab title="\'><img onerror=alert(9)>" %}}}}
+
+$\\text{{<b onclick=alert(10)>}}$ ![[a.md#{LINK}]] ![[{LINK}.png|" onload="alert(11)]]
+
+{{{{% /tab %}}}}
+
 <iframe srcdoc="<script>alert(6)</script>"></iframe><style>body {{ display: none }}</style>
 <form action="{LINK}"><button>nine</button></form><base href="https://base.invalid/">
 <div id="view" class="toast" style="position: fixed" onclick="alert(7)">ten</div>
 <math><mtext><table><mglyph><style><!--</style>
 <img title="--&gt;&lt;img src=x onerror=alert(8)&gt;">
 """
-DANGERS = "main :is(script, img, iframe, style, base, svg[onload], [onerror], [onclick], [style])"
+DANGERS = """main :is(script, img:not([src^="data:image/svg"]), iframe, style, base, [onload],
+    [onerror], [onclick], [style])"""
 
 
 @pytest.mark.parametrize("name", [TAGS, LINK], ids=["tags", "link"])
@@ -60,11 +73,15 @@ def test_untrusted_markup_stays_text_in_every_view(serve, name):
         expect(page.locator(DANGERS)).to_have_count(0)
         targets = page.locator("main [href]").evaluate_all("(all) => all.map((a) => a.href)")
         outside = {target for target in targets if not target.startswith(f"{visit.url}#/")}
-        assert outside <= {"https://images.invalid/a.png"}, view
+        assert outside == set(), view
 
     visit.open("document", **here)
-    expect(page.locator("article").get_by_role("link")).to_have_text(["Image: eight", "self"])
-    expect(page.locator("article :is(form, button, .toast, #view)")).to_have_count(0)
+    to_itself = [LINK] * (name == LINK)  # The wikilink then names this document.
+    links = [*to_itself, "self", f"a.md > {LINK}"]
+    expect(page.locator("article").get_by_role("link")).to_have_text(links)
+    expect(page.locator("article :is(form, .toast, #view)")).to_have_count(0)
+    buttons = ["eight Load image from images.invalid", "Copy", "'>"]
+    expect(page.locator("article button")).to_contain_text(buttons)
     for word in ("one", "four", "ten"):
         page.locator("article").get_by_text(word, exact=True).click()
 

@@ -49,7 +49,7 @@ def test_history_restores_a_revision_and_a_deleted_document(serve):
         visit.add("a.md", text)
     visit.open("history", **A)
     visit.link("View").last.click()
-    visit.sees("This is revision 1")
+    visit.sees("This version was saved")
     page.go_back()
     visit.button("Restore").click()
     visit.button("Delete").click()

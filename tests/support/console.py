@@ -38,6 +38,7 @@ class ConsoleTab:
         self.hosts = {urlsplit(self.url).hostname}
         self._axe = axe
         self._expected = []
+        self.expects_csp_violations = False
         page.set_default_timeout(TIMEOUT * 1000)
         page.on("console", self._on_message)
         page.on("pageerror", lambda error: self.errors.append(error))
@@ -104,9 +105,11 @@ class ConsoleTab:
     def _on_message(self, message):
         failure = re.match(r"Failed to load resource: (.*)", message.text)
         is_expected = failure and any(str(reason) in failure[1] for reason in self._expected)
+        if self.expects_csp_violations and "Content Security Policy" in message.text:
+            return
         if message.type in ("error", "warning") and not is_expected:
             self.errors.append(message.text)
 
     def _on_request(self, request):
-        if urlsplit(request.url).hostname not in self.hosts:
+        if urlsplit(request.url.removeprefix("blob:")).hostname not in self.hosts:
             self.errors.append(request.url)

@@ -19,3 +19,9 @@ declare var trustedTypes:
       ): { createHTML(text: string): string };
     }
   | undefined;
+
+/** Only the diagram frame has it. */
+declare var mermaid: {
+  initialize(config: object): void;
+  render(id: string, text: string): Promise<{ svg: string }>;
+};

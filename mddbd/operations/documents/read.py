@@ -1,7 +1,6 @@
 """Reading one document: its text, a section, a line range, its outline or only its meta.
 
-Collection checksums, which show whether anything changed without reading text, and the rendering of
-Markdown as HTML are here too.
+Collection checksums, which show whether anything changed without reading text, are here too.
 """
 
 import re
@@ -15,7 +14,7 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from mddbd.operations.attachments import AttachmentView, ImageContent, view_for_model
-from mddbd.operations.base import Access, FieldMark, OperationContext, Request, Result, operation
+from mddbd.operations.base import Access, FieldMark, OperationContext, Result, operation
 from mddbd.operations.collections import CollectionRequest
 from mddbd.operations.fields import (
     ContentBudget,
@@ -143,26 +142,6 @@ class CollectionChecksum(Result):
     hint: str | None = None
 
 
-class RenderMarkdown(Request):
-    content_md: str = Field("", description="The Markdown to render. Its front matter is left out.")
-
-
-class RenderedHeading(Result):
-    level: int
-    text: str
-    name: str
-    """The name of the heading's section."""
-    anchors: list[str]
-    line: int
-    index: int
-    """The number of headings above it, including those in quotes and the like."""
-
-
-class RenderedMarkdown(Result):
-    html: str
-    headings: list[RenderedHeading]
-
-
 @operation(Access.READ)
 async def get_document(request: GetDocument, context: OperationContext) -> DocumentContent:
     """Read a document, or its outline, a section, a range of its lines or a past revision."""
@@ -247,24 +226,6 @@ async def get_checksum(request: CollectionRequest, context: OperationContext) ->
         document_count=count,
         hint=None if stats else await hint_if_unknown(request.collection, context),
     )
-
-
-@operation(Access.SIGNED_IN)
-async def render(request: RenderMarkdown, context: OperationContext) -> RenderedMarkdown:
-    """Render Markdown as sanitised HTML, and list its headings. Links are not rewritten."""
-    html, outline = await context.renderer.render(request.content_md.encode())
-    headings = [
-        RenderedHeading(
-            level=section.level,
-            text=section.heading,
-            name=section.name,
-            anchors=list(section.anchors),
-            line=section.start_line,
-            index=index,
-        )
-        for index, section in outline
-    ]
-    return RenderedMarkdown(html=html, headings=headings)
 
 
 async def _follow_url(

@@ -51,7 +51,7 @@ async def test_rendering(client, encode):
     assert rendered["html"].startswith(
         '<h1>One</h1>\n<p><a href="a%20b" rel="noopener noreferrer">c</a> <b>d</b>'
     )
-    assert '<div id="md-1">' in rendered["html"]
+    assert '<li id="md-fn:1"><p>e ' in rendered["html"]
     heading = {"level": 1, "text": "One", "name": "One", "anchors": ["first", "one"], "line": 4}
     heading["index"] = 0
     assert rendered["headings"] == [heading]

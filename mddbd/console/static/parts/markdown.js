@@ -1,80 +1,113 @@
-// Markdown display. The server renders and sanitises it, and only this module inserts HTML.
+// Markdown display. The server renders it, resolves its links and sanitises it, and only this module
+// inserts HTML.
 
 import { post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { currentRoute, href, hrefOf, push } from "../lib/routes.js";
+import { showDiagram } from "./diagrams.js";
+import { showMedia } from "./media.js";
+import { groupTabs, selectTab } from "./tabs.js";
+import { copyButton } from "./widgets.js";
 
 const ID_PREFIX = "md-";
-const NEAREST_FIRST = [0, 1, -1, 2, -2, 3, -3, 4, -4];
-const QUERY = /^([^#]*?)\?\w+=[^#]*/;
 const policy = globalThis.trustedTypes?.createPolicy("sanitised", { createHTML: (html) => html });
 
-/** @typedef {{level: number, name: string, text: string, anchors: string[], line: number, index: number, element: Element}} Heading */
-/** @typedef {(path: string, anchor: string) => string | null} Resolve Resolves a link. */
+/** @typedef {{level: number, name: string, text: string, line: number, id: string}} Heading */
+/** @typedef {{body: HTMLElement, headings: Heading[], targetId?: string}} Rendered */
 
-/** @type {(text: string, address: Address | (() => null), signal: AbortSignal, resolve?: Resolve) => Promise<{body: HTMLElement, headings: Heading[]}>} */
-export async function rendered(text, address, signal, resolve = () => null) {
-  const { html, headings } = await post("render", { contentMd: text }, signal);
+/**
+ * Renders a text as if it were stored at an address, which need not exist. `targetId` is the ID of
+ * the element at the place's anchor or line.
+ * @type {(text: string, address: Address, signal: AbortSignal, place?: {anchor?: string, line?: number}) => Promise<Rendered>}
+ */
+export async function rendered(text, { collection, key, lang }, signal, place = {}) {
+  const address = { collection, key, lang };
+  const { html, ...rest } = await post("render", { contentMd: text, ...address, ...place }, signal);
   const inert = document.createElement("template"); // A template's content loads no resources.
   inert.innerHTML = policy?.createHTML(html) ?? html;
   const { content } = inert;
-  for (const link of content.querySelectorAll("a[href]")) aim(link, resolve);
-  for (const image of content.querySelectorAll("img")) image.replaceWith(inPlaceOf(image));
-  for (const wide of content.querySelectorAll("pre, table")) wide.setAttribute("tabindex", "0");
-  const located = withElements(headings, [...content.querySelectorAll("h1, h2, h3, h4, h5, h6")]);
-  return { body: h("div", { class: "markdown" }, content), headings: located };
-}
-
-/** Finds the heading or other element that an anchor names. */
-export function anchored(/** @type {string} */ anchor, /** @type {Heading[]} */ headings) {
-  const fold = (/** @type {string} */ text) => text.toLowerCase().replace(/[^\p{L}\p{N}]/gu, "");
-  const last = fold(anchor.split("#").at(-1) ?? "");
-  const heading =
-    headings.find(({ anchors }) => anchors.includes(anchor)) ??
-    headings.find(({ text }) => fold(text) === last);
-  return document.getElementById(ID_PREFIX + anchor) ?? heading?.element;
-}
-
-/** @param {Element} link @param {Resolve} resolve */
-function aim(link, resolve) {
-  const target = link.getAttribute("href") ?? "";
-  if (/^(https?:|mailto:|\/\/)/i.test(target)) {
-    link.setAttribute("target", "_blank");
-    return;
+  for (const link of content.querySelectorAll("a")) pointLink(link, address);
+  showMedia(content, collection, signal);
+  for (const styled of content.querySelectorAll("math [data-style]")) {
+    if (styled instanceof MathMLElement) styled.style.cssText = styled.dataset.style ?? "";
   }
-  const [path, ...anchor] = target.replace(QUERY, "$1").split("#").map(decoded);
-  const address = resolve(path, anchor.join("#"));
-  if (address) link.setAttribute("href", address);
-  else
-    link.replaceWith(
-      h("span", { class: "dead-link", title: decoded(target) }, [...link.childNodes]),
-    );
+  for (const wide of content.querySelectorAll("pre, table, .md-math")) {
+    wide.setAttribute("tabindex", "0");
+  }
+  for (const code of content.querySelectorAll("pre:not(.md-diagram)")) addCopyButton(code);
+  for (const source of content.querySelectorAll("pre.md-diagram")) showDiagram(source, signal);
+  groupTabs(content);
+  return { ...rest, body: h("div", { class: "markdown" }, content) };
 }
 
-/**
- * Builds a placeholder for an image, since loading it would tell its host who is reading.
- * @param {HTMLImageElement} image
- */
-function inPlaceOf(image) {
-  const source = image.getAttribute("src") ?? "";
-  const label = `Image: ${image.alt || decoded(source.split("/").at(-1) ?? "")}`;
-  if (!/^https?:/i.test(source) || image.closest("a")) return h("span", { class: "image" }, label);
-  return h(
-    "a",
-    { class: "image", href: source, target: "_blank", rel: "noopener noreferrer" },
-    label,
-  );
-}
-
-/** Pairs headings with elements. Broken HTML can add or lose one, so neighbors are tried too. */
-function withElements(/** @type {Json[]} */ headings, /** @type {Element[]} */ elements) {
-  const squeezed = (/** @type {string | null | undefined} */ text) => text?.replace(/\s/g, "");
-  return headings.flatMap((heading) => {
-    const nearby = NEAREST_FIRST.map((distance) => elements[heading.index + distance]);
-    const element =
-      nearby.find((candidate) => squeezed(candidate?.textContent) === squeezed(heading.text)) ??
-      nearby[0];
-    return element ? [{ ...heading, element }] : [];
+/** Makes a link scroll to an element of its own document. */
+export function linkToElement(
+  /** @type {HTMLAnchorElement} */ link,
+  /** @type {string} */ id,
+  /** @type {Address} */ address,
+) {
+  const { name, params } = currentRoute();
+  const anchor = id.slice(ID_PREFIX.length);
+  const url = hrefOf("document", address, { revision: params.get("revision"), anchor });
+  link.setAttribute("href", url);
+  link.addEventListener("click", (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    if (name === "document") push(url);
+    reveal(id);
   });
+  return link;
+}
+
+/** Scrolls to the block that an ID marks, and opens what hides it. Returns whether there is one. */
+export function reveal(/** @type {string | undefined} */ id) {
+  const marked = id?.startsWith(ID_PREFIX) && document.getElementById(id);
+  if (!marked) return false;
+  const block = blockOf(marked);
+  for (let outer = block.parentElement; outer; outer = outer.parentElement) {
+    if (outer instanceof HTMLDetailsElement) outer.open = true;
+    else if (outer.matches(".md-tab")) selectTab(outer);
+  }
+  block.closest(".markdown")?.querySelector(".aimed")?.classList.remove("aimed");
+  block.classList.add("aimed");
+  if (block.tabIndex < 0) block.tabIndex = -1;
+  block.focus({ preventScroll: true });
+  block.scrollIntoView();
+  return true;
+}
+
+/** An empty element marks its own block or, if it stands alone, the one beside it. */
+function blockOf(/** @type {HTMLElement} */ marked) {
+  if (marked.hasChildNodes()) return marked;
+  const own = marked.parentElement?.closest("h1, h2, h3, h4, h5, h6, p, tr, summary");
+  const isBlank = own && !own.textContent?.trim() && !own.querySelector("img");
+  const isBlockId = marked.id.startsWith(`${ID_PREFIX}^`);
+  const beside = isBlockId ? own?.previousElementSibling : (own ?? marked).nextElementSibling;
+  const block = (own && !isBlank ? own : beside) ?? marked.closest("li") ?? marked;
+  return block instanceof HTMLElement ? block : marked;
+}
+
+/** Turns the server's resolved link into a route of the console. */
+function pointLink(/** @type {HTMLAnchorElement} */ link, /** @type {Address} */ address) {
+  const { collection } = address;
+  const { key, lang, anchor, tag } = link.dataset;
+  const url = link.getAttribute("href") ?? "";
+  if (key) link.setAttribute("href", hrefOf("document", { collection, key, lang }, { anchor }));
+  else if (tag) link.setAttribute("href", tagHref(collection, tag));
+  else if (url.startsWith(`#${ID_PREFIX}`)) linkToElement(link, decoded(url.slice(1)), address);
+  else if (/^(https?:|mailto:|\/\/)/i.test(url)) link.target = "_blank";
+  else link.removeAttribute("href");
+}
+
+/** @type {(collection: string, tag: string) => string} */
+export const tagHref = (collection, tag) =>
+  href("", { collection, filter: JSON.stringify(["tags", tag]) });
+
+/** @param {Element} code */
+function addCopyButton(code) {
+  const frame = h("div", { class: "md-code" });
+  code.replaceWith(frame);
+  frame.append(code, copyButton(code));
 }
 
 /** @param {string} text */

@@ -134,16 +134,21 @@ export function facts(pairs) {
 /** Shows text with a copy button. @param {string} text */
 export function snippet(text) {
   const block = h("pre", { tabindex: 0 }, text);
+  return h("div", { class: "snippet" }, block, copyButton(block));
+}
+
+/** Builds a button that copies an element's text. @param {Element} block */
+export function copyButton(block) {
   const copy = async () => {
     getSelection()?.selectAllChildren(block);
     // Only pages over TLS or on loopback may use the clipboard.
-    const isCopied = await navigator.clipboard?.writeText(text).then(
+    const isCopied = await navigator.clipboard?.writeText(block.textContent ?? "").then(
       () => true,
       () => false,
     );
     toast(isCopied ? "Copied" : "Selected: now copy it");
   };
-  return h("div", { class: "snippet" }, block, button("Copy", copy, "small"));
+  return button("Copy", copy, "small");
 }
 
 /** Builds breadcrumbs to the collection and to each folder of the key. @param {Address} address */

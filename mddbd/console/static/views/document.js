@@ -1,132 +1,199 @@
-// The document page, with the outline and the backlinks.
+// The document page, with the outline, the properties and the backlinks.
 
 import { ApiError, get, post } from "../lib/api.js";
-import { h } from "../lib/dom.js";
+import { append, h } from "../lib/dom.js";
 import { size, time } from "../lib/format.js";
-import { addressIn, hrefOf, note } from "../lib/routes.js";
+import { addressIn, hrefOf } from "../lib/routes.js";
+import { session } from "../lib/session.js";
 import { documentActions } from "../parts/document-actions.js";
-import { anchored, rendered } from "../parts/markdown.js";
-import { breadcrumbs, facts, linkButton, notice, quiet } from "../parts/widgets.js";
+import { linkToElement, rendered, reveal, tagHref } from "../parts/markdown.js";
+import { restoreButton } from "../parts/undo.js";
+import { breadcrumbs, facts, linkButton, notice, quiet, toast } from "../parts/widgets.js";
 
-const MAX_LINKS = 5000;
 const MAX_BACKLINKS = 100;
 const MAX_OUTLINE = 300;
+const MAX_PROPERTY_LINKS = 200;
+const WIKILINK = /^\[\[([^\]|]+)(?:\|([^\]]+))?\]\]$/;
+
+/** The folder that each collection follows, which changes only with a restart. */
+const folders = new Map();
 
 /** @typedef {import("../parts/markdown.js").Heading} Heading */
 
 /** @type {View} */
 export async function documentView(params, signal) {
   const revision = Number(params.get("revision")) || undefined;
-  const document = await post("get", { ...addressIn(params), revision }, signal);
+  let document;
+  try {
+    document = await post("get", { ...addressIn(params), revision }, signal);
+  } catch (error) {
+    if (revision || !(error instanceof ApiError && error.code === "not_found")) throw error;
+    return onward(params, error, signal);
+  }
   const { collection, key, lang } = document;
   const address = { collection, key, lang };
-  const [changing, targets, backlinks] = await Promise.all([
+  const line = Number(params.get("line")) || undefined;
+  const [{ body, headings, targetId }, actions, backlinks, ownProperties] = await Promise.all([
+    renderedOrSource(document, { anchor: params.get("anchor") ?? undefined, line }, signal),
     documentActions(document, { isPast: Boolean(revision) }),
-    revision ? new Map() : targetsOf(address, signal),
     revision ? null : get("links", { ...address, kind: "backlinks", limit: MAX_BACKLINKS }, signal),
+    properties(document, signal),
   ]);
-  const here = (/** @type {string} */ anchor) => hrefOf("document", address, { revision, anchor });
-  /** @type {import("../parts/markdown.js").Resolve} */
-  const resolve = (path, anchor) => {
-    const target = targets.get(`${path}#${anchor}`) ?? targets.get(path);
-    return path ? (target ? hrefOf("document", target, { anchor }) : null) : here(anchor);
-  };
-  const rendering = rendered(document.contentMd, address, signal, resolve);
-  const { body, headings } = await rendering.catch((error) => {
-    if (!(error instanceof ApiError) || error.code === "unreachable") throw error;
-    const why = notice("info", `This is the source, since it cannot be rendered: ${error.message}`);
-    return {
-      body: h("div", { class: "stack" }, why, h("pre", { tabindex: 0 }, document.contentMd)),
-      headings: [],
-    };
-  });
-
-  /** Scrolls instead of navigating for a link within the document. @param {MouseEvent} event */
-  const onclick = (event) => {
-    const link = event.target instanceof Element && event.target.closest("a")?.getAttribute("href");
-    if (!link || !link.startsWith(`${here("")}&anchor=`) || event.ctrlKey || event.metaKey) return;
-    event.preventDefault();
-    note(link);
-    reveal(anchored(new URLSearchParams(link).get("anchor") ?? "", headings));
-  };
-  const actions = [linkButton("History", hrefOf("history", address)), changing.buttons];
+  const buttons = [linkButton("History", hrefOf("history", address)), actions.buttons];
   const node = h(
     "div",
-    { class: "page stack", onclick },
-    h("div", { class: "heading" }, breadcrumbs(address), h("div", { class: "row" }, actions)),
-    revision && notice("info", `This is revision ${revision}, which may not be the latest.`),
+    { class: "page stack" },
+    h("div", { class: "heading" }, breadcrumbs(address), h("div", { class: "row" }, buttons)),
+    revision && (await pastNotice(document, address)),
     document.hint && notice("info", document.hint),
-    changing.notices,
+    actions.notices,
+    !revision && !actions.buttons && h("p", { class: "read-only" }, await whyReadOnly(collection)),
     h(
       "div",
       { class: "with-aside" },
-      h(
-        "article",
-        {},
-        !body.querySelector("h1") && h("h1", { class: "title" }, document.title),
-        body,
-      ),
+      h("article", {}, !headings.some(({ level }) => level === 1) && titleOf(document, body), body),
       h(
         "aside",
         { class: "about stack" },
-        outline(headings, here),
+        outline(headings, address, signal),
+        ownProperties,
         backlinks && linksTo(collection, backlinks),
         details(document),
       ),
     ),
   );
-  return { title: document.title, node, onShown: () => reveal(placeIn(params, headings)) };
+  const section =
+    headings.findLast((heading) => line && heading.line <= line) ??
+    headings.find(({ name }) => name === params.get("section"));
+  return { title: document.title, node, onShown: () => reveal(targetId) || reveal(section?.id) };
 }
 
-/** Resolves every path that the document links to. */
-async function targetsOf(/** @type {Address} */ address, /** @type {AbortSignal} */ signal) {
-  /** @type {Map<string, Address>} */
-  const targets = new Map();
-  for (let offset = 0; offset < MAX_LINKS;) {
-    const page = await get("links", { ...address, kind: "outgoing", limit: 200, offset }, signal);
-    for (const { target, toKey, toLang } of page.outgoing ?? []) {
-      // If the key contains `#`, the boundary between the path and an anchor is ambiguous.
-      const path = toKey?.includes("#") ? target : target.split("#")[0];
-      if (toKey) targets.set(path, { collection: address.collection, key: toKey, lang: toLang });
-    }
-    offset = page.nextOffset ?? Infinity;
+/** @type {(document: Json, place: object, signal: AbortSignal) => Promise<import("../parts/markdown.js").Rendered>} */
+async function renderedOrSource(document, place, signal) {
+  try {
+    return await rendered(document.contentMd, document, signal, place);
+  } catch (error) {
+    if (!(error instanceof ApiError) || error.code === "unreachable") throw error;
+    const why = notice("info", `This is the source, since it cannot be rendered: ${error.message}`);
+    const body = h("div", { class: "stack" }, why, h("pre", { tabindex: 0 }, document.contentMd));
+    return { body, headings: [] };
   }
-  return targets;
 }
 
-/** @param {URLSearchParams} params @param {Heading[]} headings */
-function placeIn(params, headings) {
-  const [anchor, section, line] = ["anchor", "section", "line"].map((name) => params.get(name));
-  if (anchor) return anchored(anchor, headings);
-  const named = headings.find((heading) => heading.name === section);
-  return (named ?? headings.findLast((heading) => heading.line <= Number(line)))?.element;
-}
-
-/** @param {Element | undefined} element */
-function reveal(element) {
-  if (!(element instanceof HTMLElement)) return;
-  element.closest(".markdown")?.querySelector(".aimed")?.classList.remove("aimed");
-  element.classList.add("aimed");
-  element.tabIndex = -1;
-  element.focus({ preventScroll: true });
-  element.scrollIntoView();
-}
-
-/** @param {Heading[]} headings @param {(anchor: string) => string} here */
-function outline(headings, here) {
-  const shown = headings.filter((heading) => heading.text).slice(0, MAX_OUTLINE);
-  const top = Math.min(...shown.map((heading) => heading.level));
-  const items = shown.map(({ level, text, anchors }) =>
+/**
+ * Leads on from a key that has no document: to its new key, or to its history.
+ * @type {(params: URLSearchParams, missing: ApiError, signal: AbortSignal) => Promise<Shown>}
+ */
+async function onward(params, missing, signal) {
+  const wanted = addressIn(params);
+  const history = await get("history", { ...wanted, limit: 1 }, signal).catch(() => {
+    throw missing;
+  });
+  const { collection, key, lang, deleted, revision } = history;
+  const address = { collection, key, lang };
+  if (!deleted) {
+    if (key === wanted.key) throw missing;
+    params.set("key", key);
+    window.history.replaceState(window.history.state, "", `#/document?${params}`);
+    toast(`${wanted.key} was moved to ${key}.`);
+    return documentView(params, signal);
+  }
+  const node = h(
+    "div",
+    { class: "page stack start" },
+    breadcrumbs(address),
+    h("h1", {}, "This document was deleted"),
+    quiet(`${key} was deleted or has expired. Its history keeps its text.`),
     h(
-      "li",
-      { "data-depth": Math.min(level - top, 3) },
-      h("a", { href: here(anchors[0] || text) }, text),
+      "div",
+      { class: "row" },
+      (await session.mayChange(address)) && restoreButton(address, revision, 0),
+      linkButton("Read the last version", hrefOf("document", address, { revision }), "small"),
+      linkButton("History", hrefOf("history", address), "small"),
     ),
   );
-  return (
-    items.length > 1 &&
-    h("nav", { "aria-label": "Outline" }, h("h2", {}, "Outline"), h("ul", {}, items))
+  return { title: key, node };
+}
+
+/** @type {(document: Json, address: Address) => Promise<HTMLElement>} */
+async function pastNotice({ revision, updatedAt }, address) {
+  return notice(
+    "warning",
+    h(
+      "div",
+      { class: "row" },
+      h("span", {}, "This version was saved ", time(updatedAt), ", and may not be the latest."),
+      linkButton("Read the latest", hrefOf("document", address), "small"),
+      (await session.mayChange(address)) && restoreButton(address, revision),
+    ),
   );
+}
+
+/** @param {string} collection */
+async function whyReadOnly(collection) {
+  if (session.isReadOnly) return "Read-only: the server is in read mode.";
+  if (!session.mayWrite(collection)) return "Read-only: you have no grant to change it.";
+  if (!folders.has(collection)) {
+    for (const { name, folder } of (await get("stats")).collections) folders.set(name, folder);
+  }
+  return folders.get(collection)?.git
+    ? "Read-only: this collection follows a git repository. Push to it, or follow a branch with --write-back to edit here."
+    : "Read-only: this collection follows a folder. Edit the file there, or start mddbd with --write-back to edit here.";
+}
+
+/** @type {(document: Json, body: HTMLElement) => Child} */
+function titleOf({ title, meta }, body) {
+  const [description] = meta.description ?? [];
+  const isNew = description && !body.textContent?.trim().startsWith(description.slice(0, 40));
+  return h("header", {}, h("h1", {}, title), isNew && quiet(description));
+}
+
+/** @type {(headings: Heading[], address: Address, signal: AbortSignal) => Child} */
+function outline(headings, address, signal) {
+  const shown = headings.filter((heading) => heading.text).slice(0, MAX_OUTLINE);
+  if (shown.length < 2) return null;
+  const top = Math.min(...shown.map((heading) => heading.level));
+  const links = shown.map(({ id, text }) => linkToElement(h("a", {}, text), id, address));
+  const markCurrent = () => {
+    const current = shown.findLastIndex(({ id }) => {
+      const box = document.getElementById(id)?.getBoundingClientRect();
+      return box?.height && box.top < innerHeight / 4;
+    });
+    links.forEach((link, index) => (link.ariaCurrent = index === current ? "location" : null));
+  };
+  addEventListener("scroll", markCurrent, { passive: true, signal });
+  const items = shown.map(({ level }, index) =>
+    h("li", { "data-depth": Math.min(level - top, 3) }, links[index]),
+  );
+  const attributes = { class: "outline", "aria-label": "Outline" };
+  return h("nav", attributes, h("h2", {}, "Outline"), h("ul", {}, items));
+}
+
+/** @type {(document: Json, signal: AbortSignal) => Promise<Child>} */
+async function properties({ collection, key, lang, meta }, signal) {
+  /** @type {[string, string[]][]} */
+  const fields = Object.entries(meta);
+  const hasLinks = fields.some(([, values]) => values.some((value) => WIKILINK.test(value)));
+  const query = { collection, key, lang, kind: "outgoing", limit: MAX_PROPERTY_LINKS };
+  /** @type {{outgoing?: Json[]}} */
+  const { outgoing = [] } = hasLinks ? await get("links", query, signal).catch(() => ({})) : {};
+
+  /** @type {(name: string, value: string) => Child} */
+  const shown = (name, value) => {
+    if (name === "tags") return h("a", { class: "tag", href: tagHref(collection, value) }, value);
+    const [, written, alias] = WIKILINK.exec(value) ?? [];
+    const link = outgoing.find(({ target, toKey }) => toKey && target === written?.trim());
+    if (!link) return h("span", {}, value);
+    const target = { collection, key: link.toKey, lang: link.toLang };
+    const anchor = written.split("#").slice(1).join("#");
+    return h("a", { href: hrefOf("document", target, { anchor }) }, alias ?? written);
+  };
+  const list = h("dl", { class: "properties" });
+  for (const [name, values] of fields) {
+    const items = values.map((value) => [shown(name, value), " "]);
+    append(list, [h("dt", {}, name), h("dd", {}, items)]);
+  }
+  return fields.length > 0 && h("section", {}, h("h2", {}, "Properties"), list);
 }
 
 /** @param {string} collection @param {Json} page */
@@ -134,12 +201,14 @@ function linksTo(collection, { backlinks = [], nextOffset }) {
   /** @type {Map<string, Json>} */
   const firsts = new Map();
   for (const link of backlinks) if (!firsts.has(link.key)) firsts.set(link.key, link);
-  const items = [...firsts.values()].map(({ key, lang, line }) =>
-    h("li", {}, h("a", { href: hrefOf("document", { collection, key, lang }, { line }) }, key)),
-  );
+  const items = [...firsts.values()].map(({ key, lang, line }) => {
+    const [, folder, name] = /^(?:(.*?)\/)??([^/]+?(?:\/_?index)?)(?:\.mdx?)?$/s.exec(key) ?? [];
+    const href = hrefOf("document", { collection, key, lang }, { line });
+    return h("li", {}, h("a", { href }, name ?? key, folder && [" ", h("small", {}, folder)]));
+  });
   return h(
     "nav",
-    { "aria-label": "Backlinks" },
+    { class: "backlinks", "aria-label": "Backlinks" },
     h("h2", {}, "Backlinks"),
     items.length ? h("ul", {}, items) : quiet("Nothing links here."),
     nextOffset && quiet("There are more."),
@@ -147,15 +216,13 @@ function linksTo(collection, { backlinks = [], nextOffset }) {
 }
 
 /** @param {Json} document */
-function details({ revision, updatedAt, expiresAt, size: bytes, lang, meta }) {
-  /** @type {[string, Child][]} */
-  const rows = [
+function details({ revision, updatedAt, expiresAt, size: bytes, lang }) {
+  const rows = facts([
     ["Changed", time(updatedAt)],
     ["Expires", expiresAt && time(expiresAt)],
-    ["Revision", revision],
+    ["Revision ID", revision],
     ["Size", size(bytes)],
     ["Language", lang],
-  ];
-  for (const [name, values] of Object.entries(meta)) rows.push([name, values.join(", ")]);
-  return h("section", {}, h("h2", {}, "Details"), facts(rows));
+  ]);
+  return h("section", {}, h("h2", {}, "Details"), rows);
 }
