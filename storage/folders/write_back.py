@@ -34,7 +34,7 @@ from storage.documents import (
     Update,
     WriteResult,
 )
-from storage.errors import Conflict, Failure, Invalid, Unavailable
+from storage.errors import Failure, Invalid, Unavailable
 from storage.files import NO_SIGNATURE, Encoding, content_digest, file_signature
 from storage.folders import attachments, outbox, state
 from storage.folders.git_write_back import GitWriteBack
@@ -44,7 +44,10 @@ from storage.folders.path_checks import PathChecker, TargetFile, affected_keys, 
 from storage.folders.state import WATCHER, Bindings, FileState, Folder, FolderState
 from storage.options import StoreOptions
 from storage.write.attachments import PreparedFolderMove
+from storage.write.attachments import move as move_attachments
+from storage.write.change_sets import ApplyWrites, Outdated
 from storage.write.invalidation import CacheName
+from storage.write.plan_ahead import PlannedCommit
 from storage.write.prepare import PreparedWrite
 from storage.write.writer import WriteHook, Writer
 
@@ -209,13 +212,11 @@ class WriteBack:
 
 @dataclass
 class _StagedChangeSet:
-    """A change set whose files were staged before its transaction."""
+    """A change set whose files are staged before its transaction."""
 
-    collections: Collection[str]
-    bindings: list[Folder | None]
-    """The folder of each collection, if any, when the files were staged."""
-    writes: Sequence[PreparedWrite]
-    admitted: list[PreparedWrite | Failure] = field(default_factory=list)
+    bindings: Mapping[str, Folder | None]
+    """The folder of each of its collections, if any."""
+    folder_moves: Sequence[PreparedFolderMove]
     write_backs: dict[Folder, WriteBack] = field(default_factory=dict)
     results: Sequence[WriteResult | Failure] | None = None
     """The results of its writes, once they are committed."""
@@ -240,8 +241,8 @@ class WriteBackHook(WriteHook):
         self._transaction_hooks = writer.transaction_hooks
         self._warnings: dict[int, str] = {}
         """Why a change was not written to its file, by position, until its result is returned."""
-        self._change_sets: dict[str, _StagedChangeSet] = {}
-        """The change set that is writing the files of each collection."""
+        self._in_change_set: set[str] = set()
+        """The collections whose files a change set is writing."""
         self._unflushed: set[Folder] = set()
         """The folders whose committed operations such a change set has yet to run."""
         self._uncleared: set[Folder] = set()
@@ -257,7 +258,7 @@ class WriteBackHook(WriteHook):
             if not folder.scanned.is_set():
                 remaining = folder.bound_at + _FIRST_SCAN_TIMEOUT_SECONDS - time.monotonic()
                 await wait_at_most(remaining, folder.scanned.wait())
-        await self._progress.wait_until(lambda: names.isdisjoint(self._change_sets))
+        await self._progress.wait_until(lambda: names.isdisjoint(self._in_change_set))
 
     @asynccontextmanager
     async def staging(
@@ -265,30 +266,29 @@ class WriteBackHook(WriteHook):
         collections: Collection[str],
         writes: Sequence[PreparedWrite],
         folder_moves: Sequence[PreparedFolderMove],
-    ) -> AsyncIterator[None]:
-        """Stage a change set's files, and put them in place if the block commits those writes.
+    ) -> AsyncIterator[ApplyWrites]:
+        """Plan a change set and stage its files. Put those in place if the block commits it.
 
         The block must verify that the collections are unchanged, and must not be cancelled.
         """
-        bindings = list(map(self._bindings.get, collections))
-        folders = list(filter(None, bindings))
-        if not folders or any(folder.git for folder in folders):
-            yield
+        bindings = {name: self._bindings.get(name) for name in collections}
+        folders = list(filter(None, bindings.values()))
+        if any(folder.git for folder in folders):  # Their check depends on what is yet unpushed.
+            yield lambda transaction: self._writer.apply_prepared(transaction, writes, folder_moves)
             return
-        change_set = _StagedChangeSet(collections, bindings, writes)
+        change_set = _StagedChangeSet(bindings, folder_moves)
         async with AsyncExitStack() as stack:
             stack.callback(self._progress.notify_all)
             for folder in folders:
                 await stack.enter_async_context(folder.sync_lock)
-                self._change_sets[folder.collection] = change_set
-                stack.callback(self._change_sets.pop, folder.collection)
+                self._in_change_set.add(folder.collection)
+                stack.callback(self._in_change_set.remove, folder.collection)
             stack.push_async_callback(self._finish, change_set)
-            await self._stage_ahead(change_set, folder_moves)
-            yield
+            yield partial(self._apply_staged, change_set, await self._stage(change_set, writes))
 
     async def wait_for_change_sets(self) -> None:
         """Wait until no change set is writing files."""
-        await self._progress.wait_until(lambda: not self._change_sets)
+        await self._progress.wait_until(lambda: not self._in_change_set)
 
     async def before_purge(self, transaction: Transaction, collection: str, author: Author) -> None:
         if folder := self._bindings.get(collection):
@@ -319,9 +319,7 @@ class WriteBackHook(WriteHook):
     ) -> list[WriteResult | Failure]:
         if not self._bindings:
             return await super().apply(transaction, writes, folder_moves)
-        if self._change_sets:
-            if change_set := self._find_staged(writes):
-                return await self._apply_staged(transaction, change_set, folder_moves)
+        if self._in_change_set:
             await self._wait_for_files(transaction, writes, folder_moves)
         admitted, write_backs = await self._admit(transaction, writes, folder_moves)
         results = await super().apply(transaction, admitted, folder_moves)
@@ -428,36 +426,27 @@ class WriteBackHook(WriteHook):
             for index in write_back.indexes.get(key, ()):
                 self._warnings.setdefault(_position_of(results[index]), warning)
 
-    async def _stage_ahead(
-        self, change_set: _StagedChangeSet, folder_moves: Sequence[PreparedFolderMove]
-    ) -> None:
-        admitted, write_backs = await self._admit(self._database, change_set.writes, folder_moves)
-        planned = await super().check(self._database, admitted, folder_moves)
-        change_set.admitted = [
-            result if isinstance(result, Failure) else write
-            for write, result in zip(admitted, planned, strict=True)
-        ]
-        if any(isinstance(result, Failure) for result in planned):
-            return  # The transaction reports the failure, unless the change set is outdated.
-        for folder, write_back in write_backs.items():
-            if isinstance(write_back, WriteBack):
-                change_set.write_backs[folder] = write_back
-                await write_back.stage(planned)
-
-    def _find_staged(self, writes: Sequence[PreparedWrite | Failure]) -> _StagedChangeSet | None:
-        return next((each for each in self._change_sets.values() if each.writes is writes), None)
+    async def _stage(
+        self, change_set: _StagedChangeSet, writes: Sequence[PreparedWrite]
+    ) -> PlannedCommit:
+        admitted, write_backs = await self._admit(self._database, writes, change_set.folder_moves)
+        planned = await PlannedCommit.plan(self._database, admitted, self._options)
+        if not any(isinstance(result, Failure) for result in planned.results):
+            for folder, write_back in write_backs.items():
+                if isinstance(write_back, WriteBack):
+                    change_set.write_backs[folder] = write_back
+                    await write_back.stage(planned.results)
+        return planned
 
     async def _apply_staged(
-        self,
-        transaction: Transaction,
-        change_set: _StagedChangeSet,
-        folder_moves: Sequence[PreparedFolderMove],
+        self, change_set: _StagedChangeSet, planned: PlannedCommit, transaction: Transaction
     ) -> list[WriteResult | Failure]:
-        if change_set.bindings != [self._bindings.get(name) for name in change_set.collections]:
-            raise Conflict("nothing was changed, since a collection was bound anew: try again")
-        results = await super().apply(transaction, change_set.admitted, folder_moves)
+        if any(self._bindings.get(name) is not old for name, old in change_set.bindings.items()):
+            raise Outdated
+        results = await planned.apply(transaction)
         if any(isinstance(result, Failure) for result in results):
             return results  # A change set is then rolled back.
+        await move_attachments(transaction, change_set.folder_moves, self._options.clock())
         for write_back in change_set.write_backs.values():
             await write_back.save(transaction, results)
 

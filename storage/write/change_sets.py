@@ -58,11 +58,12 @@ class ChangeSetResult(NamedTuple):
 
 Compose = Callable[[], Awaitable[ChangeSet]]
 """Builds a change set from the committed state. It must not write, and may be called again."""
+ApplyWrites = Callable[[Transaction], Awaitable[list[WriteResult | Failure]]]
 Staging = Callable[
     [Collection[str], Sequence[PreparedWrite], Sequence[PreparedFolderMove]],
-    AbstractAsyncContextManager[None],
+    AbstractAsyncContextManager[ApplyWrites],
 ]
-"""Wraps a change set's transaction, to write the files of watched folders outside it."""
+"""Wraps a change set's transaction, to plan it and write any files outside that."""
 
 
 class _Composed(NamedTuple):
@@ -72,7 +73,7 @@ class _Composed(NamedTuple):
     folder_warnings: list[str]
 
 
-class _Outdated(Exception):
+class Outdated(Exception):
     """A collection changed while a change set was being composed from it."""
 
 
@@ -134,17 +135,21 @@ class ChangeSetWriter:
         self, collections: list[str], compose: Compose, author: Author, dry_run: bool
     ) -> ChangeSetResult:
         attempt = partial(self._attempt, collections, compose, author, dry_run)
-        with suppress(_Outdated):
+        with suppress(Outdated):
             return await attempt()
         async with self._writer.paused(collections):
-            with suppress(_Outdated):
+            with suppress(Outdated):
                 return await attempt()
 
             async def compose_and_apply(transaction: Transaction) -> ChangeSetResult:
                 composed = await self._compose(compose, author)
                 if dry_run:
                     return await self._check(composed)
-                return await self._apply(transaction, composed, author)
+                _, writes, folder_moves, _ = composed
+                apply = partial(
+                    self._writer.apply_prepared, prepared_writes=writes, folder_moves=folder_moves
+                )
+                return await self._apply(transaction, apply, composed, author)
 
             result, _ = await self._writer.commit(compose_and_apply)
             return result
@@ -173,9 +178,10 @@ class ChangeSetWriter:
     ) -> ChangeSetResult:
         async def verify_and_apply(transaction: Transaction) -> ChangeSetResult:
             await _verify_unchanged(transaction, collections, head)
-            return await self._apply(transaction, composed, author)
+            return await self._apply(transaction, apply, composed, author)
 
-        async with self._staging(collections, composed.prepared_writes, composed.folder_moves):
+        _, writes, folder_moves, _ = composed
+        async with self._staging(collections, writes, folder_moves) as apply:
             result, _ = await self._writer.commit(verify_and_apply)
         return result
 
@@ -197,12 +203,12 @@ class ChangeSetWriter:
         return ChangeSetResult(None, unwrap_results(results), change_set.report)
 
     async def _apply(
-        self, transaction: Transaction, composed: _Composed, author: Author
+        self, transaction: Transaction, apply: ApplyWrites, composed: _Composed, author: Author
     ) -> ChangeSetResult:
-        change_set, prepared_writes, folder_moves, folder_warnings = composed
+        change_set, _, _, folder_warnings = composed
         summary, writes, report, _, in_transaction = change_set
         head = await commit.read_head(transaction)
-        results = await self._writer.apply_prepared(transaction, prepared_writes, folder_moves)
+        results = await apply(transaction)
         raise_first_failure(writes, results)
         self._writer.set_summary(summary)
         positions = range(head + 1, await commit.read_head(transaction) + 1)
@@ -235,7 +241,7 @@ def quote(text: str) -> str:
 
 
 async def _verify_unchanged(database: Reader, collections: Sequence[str], head: int) -> None:
-    """Raise `_Outdated` unless every position after `head` leaves the collections unchanged."""
+    """Raise `Outdated` unless every position after `head` leaves the collections unchanged."""
     [(is_unchanged,)] = await database.fetch(
         f"""SELECT head - ? = (SELECT count(*) FROM changes
             WHERE position > ? AND (kind = 'proposed'
@@ -243,7 +249,7 @@ async def _verify_unchanged(database: Reader, collections: Sequence[str], head: 
         (head, head, *collections),
     )
     if not is_unchanged:
-        raise _Outdated
+        raise Outdated
 
 
 def raise_first_failure(writes: Sequence[Write], results: Sequence[object]) -> None:

@@ -92,28 +92,28 @@ _INLINE_META_CHARACTERS = 1000
 """The most meta that is validated on the event loop. More than this goes to a thread."""
 
 
-class _CollectionRules(NamedTuple):
+class CollectionRules(NamedTuple):
     """Meta schemas and revision limits by collection. A collection without one is absent."""
 
     schemas: dict[str, MetaSchema]
     max_revisions: dict[str, int]
 
 
-class _Planned(NamedTuple):
+class Planned(NamedTuple):
     plan: Plan
     results: list[WriteResult | Failure]
     old_head: int
     max_revisions: dict[str, int]
 
 
-async def _read_rules_and_head(
+async def read_rules_and_head(
     database: Reader, collections: Iterable[str]
-) -> tuple[_CollectionRules, int]:
+) -> tuple[CollectionRules, int]:
     """Read the collections' rules and the log's head.
 
     A commit needs the head anyway, so one query for both makes the rules cost no round trip.
     """
-    rules, rows = _CollectionRules({}, {}), []
+    rules, rows = CollectionRules({}, {}), []
     for chunk in in_chunks(list(collections) or [""]):
         rows += await database.fetch(
             f"""SELECT head, collection, meta_schema, max_revisions
@@ -135,14 +135,21 @@ async def apply(
 ) -> list[WriteResult | Failure]:
     """Apply every valid write, in a few bulk statements however many writes there are."""
     now = options.clock()
-    plan, results, head, max_revisions = await _plan(transaction, prepared_writes, options, now)
-    await _save(transaction, plan, head, now)
+    planned = await _plan(transaction, prepared_writes, options, now)
+    await save_plan(transaction, planned, microsecond_of(now))
+    return planned.results
+
+
+async def save_plan(transaction: Transaction, planned: Planned, microsecond: int) -> None:
+    """Save a plan. This reads nothing, so `plan_ahead` can record its statements."""
+    plan, _, head, max_revisions = planned
+    await _save(transaction, plan, head)
+    await _append_changes(transaction, plan.changes, microsecond)
     if plan.purged:
         inherited = {number for _, number in plan.inherited}
         await erase_summaries(transaction, list(set(plan.purged) - inherited))
     if max_revisions:
         await trim_histories(transaction, _over_revision_limit(plan, max_revisions))
-    return results
 
 
 async def check(
@@ -156,8 +163,18 @@ async def append_changes(
     transaction: Transaction, changes: Sequence[tuple[Change, PriorState]], now: float
 ) -> None:
     """Append changes to the log, and move its head to the last."""
+    await _append_changes(transaction, changes, microsecond_of(now))
+
+
+def microsecond_of(now: float) -> int:
+    return int(now % 1 * 1e6)
+
+
+async def _append_changes(
+    transaction: Transaction, changes: Sequence[tuple[Change, PriorState]], microsecond: int
+) -> None:
     if changes:
-        commit_id, microsecond = new_commit_id(), int(now % 1 * 1e6)
+        commit_id = new_commit_id()
         rows = await map_cooperatively(
             lambda logged: _change_row(*logged, commit_id, microsecond), changes
         )
@@ -225,18 +242,30 @@ async def _plan(
     prepared_writes: Sequence[PreparedWrite | Failure],
     options: StoreOptions,
     now: float,
-) -> _Planned:
+) -> Planned:
     valid = [prepared for prepared in prepared_writes if isinstance(prepared, PreparedWrite)]
     collections = {prepared.write.ref.collection for prepared in valid}
-    (schemas, max_revisions), head = await _read_rules_and_head(database, collections)
-    existing = await _load_records(database, valid)
-    plan = Plan(existing, head, int(now), options.default_language, schemas)
+    rules, head = await read_rules_and_head(database, collections)
+    existing = await load_records(database, valid)
+    return await plan_writes(prepared_writes, existing, rules, head, int(now), options)
+
+
+async def plan_writes(
+    prepared_writes: Sequence[PreparedWrite | Failure],
+    existing: Iterable[DocumentRecord],
+    rules: CollectionRules,
+    head: int,
+    now: int,
+    options: StoreOptions,
+) -> Planned:
+    schemas, max_revisions = rules
+    plan = Plan(existing, head, now, options.default_language, schemas)
     results = await map_cooperatively(
         lambda prepared: plan.apply(prepared) if isinstance(prepared, PreparedWrite) else prepared,
         prepared_writes,
         is_long=lambda prepared: bool(schemas) and _is_slow_to_validate(prepared, schemas),
     )
-    return _Planned(plan, results, head, max_revisions)
+    return Planned(plan, results, head, max_revisions)
 
 
 def _is_slow_to_validate(prepared: PreparedWrite | Failure, collections: Container[str]) -> bool:
@@ -257,7 +286,7 @@ def _over_revision_limit(plan: Plan, max_revisions: Mapping[str, int]) -> list[t
     ]
 
 
-async def _load_records(
+async def load_records(
     database: Reader, prepared_writes: Sequence[PreparedWrite]
 ) -> list[DocumentRecord]:
     """Load every translation of the keys that the writes refer to, including deleted ones."""
@@ -283,7 +312,7 @@ async def _load_records(
     return await map_cooperatively(DocumentRecord.from_row, rows)
 
 
-async def _save(transaction: Transaction, plan: Plan, old_head: int, now: float) -> None:
+async def _save(transaction: Transaction, plan: Plan, old_head: int) -> None:
     save = transaction.execute_many
     # A body is numbered by the revision that brings it.
     bodies = [(new.body, new.content.text) for new, _ in plan.revisions if new.body == new.revision]
@@ -299,7 +328,6 @@ async def _save(transaction: Transaction, plan: Plan, old_head: int, now: float)
     for statement in _PURGE:
         await save(statement, [(number,) for number in plan.purged])
     await _save_documents(transaction, plan.touched.values(), plan.originals, plan.purged, old_head)
-    await append_changes(transaction, plan.changes, now)
 
 
 def _replaced_bodies(plan: Plan) -> list[tuple[int, int | None]]:
