@@ -9,6 +9,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from itertools import chain
+from operator import itemgetter
 from typing import NamedTuple
 
 import orjson
@@ -47,6 +48,12 @@ _SAVE_DOCUMENT = """INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 
         deleted_at = excluded.deleted_at, revision_count = excluded.revision_count,
         meta_count = excluded.meta_count, checksum = excluded.checksum, is_ignored = 0,
         is_deleted_by_rule = 0, last_front_meta = excluded.last_front_meta"""
+
+# SQLite rewrites the index entries of every column that is set, even to its old value.
+_SAVE_NEW_TEXT = """UPDATE documents SET revision = ?, added_at = ?, updated_at = ?, expires_at = ?,
+    revision_count = ?, checksum = ?, last_front_meta = ? WHERE number = ?"""
+_NEW_TEXT_COLUMNS = itemgetter(4, 5, 6, 7, 9, 11, 13, 0)
+"""Picks the parameters of `_SAVE_NEW_TEXT` from those of `_SAVE_DOCUMENT`."""
 
 _SAVE_MODEL = """INSERT INTO models VALUES (?, ?, ?, ?) ON CONFLICT (document) DO UPDATE SET
     body = excluded.body, version = excluded.version, packed = excluded.packed"""
@@ -321,13 +328,13 @@ async def _save(transaction: Transaction, plan: Plan, old_head: int) -> None:
     revisions = await map_cooperatively(_revision_row, plan.revisions)
     await save(f"INSERT INTO revisions VALUES ({placeholders(range(13))})", revisions)
     await save("UPDATE revisions SET document = ? WHERE document = ?", plan.inherited)
-    await save(
-        _RELEASE_KEY,
-        [(change.document,) for change, _ in plan.changes if change.old_key is not None],
-    )
+    moved = {change.document for change, _ in plan.changes if change.old_key is not None}
+    await save(_RELEASE_KEY, [(number,) for number in moved])
     for statement in _PURGE:
         await save(statement, [(number,) for number in plan.purged])
-    await _save_documents(transaction, plan.touched.values(), plan.originals, plan.purged, old_head)
+    # A document that moved away and back needs its key saved again.
+    unmoved = {number: old for number, old in plan.originals.items() if number not in moved}
+    await _save_documents(transaction, plan.touched.values(), unmoved, plan.purged, old_head)
 
 
 def _replaced_bodies(plan: Plan) -> list[tuple[int, int | None]]:
@@ -357,13 +364,15 @@ async def _save_documents(
     documents = await map_cooperatively(
         lambda pair: _document_row(*pair), zip(touched, map(len, meta), strict=True)
     )
-    await save(_SAVE_DOCUMENT, documents)
-
     changed = {
         record.number: (record, rows)
         for record, rows in zip(touched, meta, strict=True)
         if not _has_same_fields(record, originals.get(record.number))
     }
+    await save(_SAVE_DOCUMENT, [row for row in documents if row[0] in changed])
+    await save(
+        _SAVE_NEW_TEXT, [_NEW_TEXT_COLUMNS(row) for row in documents if row[0] not in changed]
+    )
     # A document's number is the position at which it was first added.
     outdated = [number for number in changed if number <= old_head]
     await save("DELETE FROM document_meta WHERE document = ?", [(number,) for number in outdated])
@@ -388,6 +397,7 @@ def _has_same_fields(record: DocumentRecord, old: DocumentRecord | None) -> bool
     return (
         old is not None
         and (record.key, record.lang, record.deleted_at) == (old.key, old.lang, old.deleted_at)
+        and record.deleted_at is None
         and record.given_meta == old.given_meta
         and record.content.front_meta == old.content.front_meta
         and record.content.tags == old.content.tags
