@@ -227,7 +227,6 @@ def test_an_unreachable_server_gives_a_message_and_the_text_is_kept(serve, works
     expect(visit.button("Try again")).to_be_visible()
 
     workspace.serve(MDDB_HTTP_PORT=str(urlsplit(visit.url).port))
-    visit.button("Try again").click()
     visit.sees_heading("Status")
     visit.page.reload()
     visit.open("document", **A)
