@@ -7,6 +7,7 @@ from html import escape, unescape
 import pyromark
 
 from storage.errors import NotFound
+from storage.links.embeds import MAX_EMBEDS
 from storage.markdown import dialects, sections
 from storage.markdown.commonmark import OPTIONS
 from storage.markdown.model import DocumentModel
@@ -96,6 +97,8 @@ class _Renderer:
     def _render_embedded(self, page: Page) -> str:
         """An embedded page is sanitized alone, so its stray tags cannot affect the outer one."""
         self._embed_count += 1
+        if self._embed_count > MAX_EMBEDS:  # One definition can serve many `![text][label]`.
+            return ""
         return self.render(RenderRequest(page), f"{PREFIX}embed-{self._embed_count}-").html
 
     def _to_html(self, source: str, placeholders: Placeholders) -> str:

@@ -13,6 +13,9 @@ from storage.rendering.types import MAX_BYTES, Page, Reference, Scanned, ScanReq
 UNSAVED = -1
 """The number of a text that is not stored."""
 
+_MAX_SCANNED_BYTES = 4 * MAX_BYTES
+"""A note is parsed whole for each embed of it, however small the part that is shown."""
+
 _Place = tuple[int, str]
 """The number of a document, and the anchor of the part of it that is shown."""
 
@@ -29,6 +32,7 @@ class PageResolver:
         self._bodies: dict[int, bytes] = {}
         self._embed_count = 0
         self._shown_bytes = 0
+        self._scanned_bytes = 0
 
     async def resolve(self, body: bytes, source: LinkTarget) -> Page:
         """Resolve a text as if it were the source's, whatever is stored there."""
@@ -73,13 +77,16 @@ class PageResolver:
         return page
 
     async def _body_of(self, target: LinkTarget) -> bytes:
+        if self._scanned_bytes > _MAX_SCANNED_BYTES:
+            raise TooLarge("the notes that this page embeds are too long")
         if target.number not in self._bodies:
             sizes = await self._links.documents.sizes([target.number])
-            if sum(sizes.values()) + sum(map(len, self._bodies.values())) > 4 * MAX_BYTES:
-                raise TooLarge("the notes that this page embeds are too long")
+            if sum(sizes.values()) > MAX_BYTES:
+                raise TooLarge(f"its note is longer than {MAX_BYTES:,} bytes")
             if not (documents := await self._links.documents.by_number(sizes)):
                 raise NotFound("there is no such note")
             self._bodies[target.number] = documents[0].body or b""
+        self._scanned_bytes += len(self._bodies[target.number])
         return self._bodies[target.number]
 
     async def _find_targets(

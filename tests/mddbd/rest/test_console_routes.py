@@ -28,6 +28,17 @@ async def test_only_the_consoles_files_are_served_and_it_can_be_disabled(start):
     assert (await disabled.send("GET", f"{disabled.rest_url}/")).status == 404
 
 
+async def test_the_frames_are_sandboxed_and_only_the_known_mermaid_is_served(client, monkeypatch):
+    frames = f"{client.rest_url}/console/frames"
+    for name in ("diagram", "image"):
+        page = await client.send("GET", f"{frames}/{name}.html")
+        policy = page.headers["Content-Security-Policy"]
+        assert policy.startswith("sandbox allow-scripts; default-src 'none';")
+    assert (await client.send("GET", f"{frames}/mermaid.js")).status == 200
+    monkeypatch.setattr("mddbd.console.serving._MERMAID_SHA256", "0" * 64)
+    assert (await client.send("GET", f"{frames}/mermaid.js")).status == 404
+
+
 async def test_browsing_pages_through_folders_and_then_documents(client):
     for key in ("a/1", "a/2", "b/c/1", "b/d", "é/1", "x", "y", "z"):
         await client.add(key)
