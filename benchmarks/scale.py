@@ -86,12 +86,21 @@ def measure_searches(server: Mddbd, queries: Sequence[str], questions: Sequence[
     p50, p99, _ = measures.latency(client, COLLECTION, queries[_WARM_UP_QUERIES:])
     asked = [measures.time_seconds(partial(client.search, COLLECTION, text)) for text in questions]
     server.process.wait_until_idle()
+    memory = server.process.resident_bytes()
+    client.reconnect()
     return {
         "passages p50 ms": p50,
         "passages p99 ms": p99,
         "questions p50 ms": 1000 * statistics.median(asked),
-        "memory MiB": server.process.resident_bytes() / _MIB,
+        "search after a write p50 ms": 1000
+        * statistics.median(_search_after_write(client, query) for query in queries[:10]),
+        "memory MiB": memory / _MIB,
     }
+
+
+def _search_after_write(client: MddbClient, query: str) -> float:
+    client.call(*_post("add", key="note.md", contentMd=query))
+    return measures.time_seconds(partial(client.search, COLLECTION, query))
 
 
 def measure_operations(server: Mddbd) -> Table:
