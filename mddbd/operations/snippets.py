@@ -1,9 +1,8 @@
 """The snippets of search hits: as stored, with tagged matches, or as the text that readers see."""
 
 import asyncio
-import re
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate
 
 from mddbd.operations.base import OperationContext, Result
 from storage.collections.citations import Citations
@@ -11,15 +10,12 @@ from storage.concurrency import batched
 from storage.documents import Document
 from storage.fulltext.types import Highlight
 from storage.links.outlines import model_of
-from storage.markdown.model import DocumentModel
+from storage.markdown.plain_text import Excerpter
 
 MATCH_MARKER = "\ufdd0"
 """The tag that `to_plain_text` expects around matches. Unicode reserves it for internal use."""
 
-_ELLIPSIS = "…"
-_BLOCK_MARKER = "\ufdd1"
 _BATCH_BYTES = 8 << 20
-_BLOCK_BREAKS = re.compile(rf"(?<![ {_BLOCK_MARKER}]) ?{_BLOCK_MARKER}[ {_BLOCK_MARKER}]*")
 
 
 class Snippet(Result):
@@ -28,6 +24,8 @@ class Snippet(Result):
     fragment: str
     matches: list[tuple[int, int]] | None = None
     """In plain text, which has no tags, the start and end of each match, in characters."""
+    code: list[tuple[int, int]] | None = None
+    """In plain text, the same for each piece of code."""
     match_line: int | None = None
     """In plain text, the line of the first match."""
     heading: str | None
@@ -61,20 +59,12 @@ async def to_plain_text(
 
 def _remove_markup(document: Document, snippets: Iterable[Snippet]) -> None:
     model = model_of(document)
+    excerpter = Excerpter(model)
     for snippet in snippets:
         start, end = snippet.start_offset, snippet.end_offset
-        markers = [(offset, MATCH_MARKER) for offset in _match_bounds(snippet, model.body)]
-        if markers:
-            snippet.match_line = snippet.start_line + model.body.count(b"\n", start, markers[0][0])
-        blocks = [block for block in model.blocks() if block.end > start and block.start < end]
-        markers += [(block.start, _BLOCK_MARKER) for block in blocks if block.start > start]
-        text = _visible_text(model, start, end, sorted(markers))
-        before = _ELLIPSIS * bool(blocks and model.visible_text(blocks[0].start, start).strip())
-        after = _ELLIPSIS * bool(blocks and model.visible_text(end, blocks[-1].end).strip())
-        pieces = f"{before}{text}{after}".split(MATCH_MARKER)
-        bounds = list(accumulate(map(len, pieces)))
-        snippet.fragment = "".join(pieces)
-        snippet.matches = list(zip(bounds[::2], bounds[1::2], strict=False))
+        if bounds := _match_bounds(snippet, model.body):
+            snippet.match_line = snippet.start_line + model.body.count(b"\n", start, bounds[0])
+        snippet.fragment, snippet.matches, snippet.code = excerpter.cut(start, end, bounds)
 
 
 def _match_bounds(snippet: Snippet, body: bytes) -> list[int]:
@@ -84,14 +74,3 @@ def _match_bounds(snippet: Snippet, body: bytes) -> list[int]:
     if (leading := b"".join(pieces).find(source)) < 0:  # The text has markers of its own.
         return []
     return [snippet.start_offset - leading + end for end in accumulate(map(len, pieces[:-1]))]
-
-
-def _visible_text(
-    model: DocumentModel, start: int, end: int, markers: Sequence[tuple[int, str]]
-) -> str:
-    """Return a range's visible text, with markers inserted and white space collapsed."""
-    text = "".join(
-        marker + model.visible_text(first, last).decode(errors="ignore")
-        for (first, marker), (last, _) in pairwise([(start, ""), *markers, (end, "")])
-    )
-    return _BLOCK_BREAKS.sub("\n", " ".join(text.split())).strip()

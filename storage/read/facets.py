@@ -9,12 +9,13 @@ from storage.read.documents import DocumentReader, Selection
 from storage.tags import TAG, TAGS
 
 _MAX_GROUPS = 10_000
-_GROUPS_PER_FIELD = 20
+_MIN_GROUP = 1 / 200
+"""The share of a collection that must have a value for it to count as a group."""
 _MAX_LABEL_LENGTH = 40
 _MIN_COVERAGE = 1 / 3
-"""The share of a collection that a field's largest groups must hold together."""
+"""The share of a collection that a field's groups must hold together."""
 _MIN_SPREAD = 1 / 10
-"""The share that they must hold without the very largest, which is often a default."""
+"""The share that they must hold without the largest, which is often a default."""
 _NOT_A_LABEL = re.compile(r"(?i)[\W\d_tz]*|true|false|(?=\S*\d)[\da-f-]{7,}\b.*|(?:\w+:|\.*)/.*")
 """Matches numbers, dates, flags, hashes, paths and URLs."""
 
@@ -22,7 +23,7 @@ _NOT_A_LABEL = re.compile(r"(?i)[\W\d_tz]*|true|false|(?=\S*\d)[\da-f-]{7,}\b.*|
 async def choose_facets(
     database: Reader, documents: DocumentReader, selection: Selection
 ) -> list[str]:
-    """Return tags, and then the fields that sort much of a collection under a few short labels.
+    """Return tags, and then the fields that sort much of a collection under shared, short labels.
 
     Only values are judged, so a field that configures a tool drops out whatever its name.
     """
@@ -42,12 +43,16 @@ async def choose_facets(
             groups[collection, name].append((value, count))
     scores: Counter[str] = Counter()
     for (collection, name), values in groups.items():
-        scores[name] += _score(values[:_GROUPS_PER_FIELD], sizes[collection])
+        scores[name] += _score(values, sizes[collection])
     return [TAGS, *(name for name, score in scores.most_common() if score)]
 
 
 def _score(groups: Sequence[tuple[str, int]], size: int) -> int:
     """Count the documents in a field's groups, other than the largest, or return 0 if too few."""
-    counts = [count for value, count in groups if not _NOT_A_LABEL.fullmatch(value)]
+    counts = [
+        count
+        for value, count in groups
+        if count >= size * _MIN_GROUP and not _NOT_A_LABEL.fullmatch(value)
+    ]
     spread = min(sum(counts[1:]), size)
     return spread if sum(counts) >= size * _MIN_COVERAGE and spread >= size * _MIN_SPREAD else 0

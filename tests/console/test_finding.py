@@ -90,7 +90,10 @@ def test_back_returns_to_the_same_place(serve):
         expect(link).to_be_focused()
         return top
 
+    visit.add("c/word.md", "# Word")
     visit.open(q="word")
+    visit.button("a 45").click()
+    visit.sees("45 matches")
     visit.button("Show more").click()
     expect(page.locator(".hit")).to_have_count(40)
     leave_and_return(page.locator(".hit-title").nth(35))

@@ -61,12 +61,22 @@ async def test_facets_are_the_fields_that_group_many_documents_under_labels(clie
 
 
 async def test_a_plain_snippet_has_no_markup_and_locates_its_matches(client):
-    await client.add(text="# Été\r\n\r\n> 🐝 A [[Hive|**swarm**]] of\r\n> [bees](b.md). %%No%%\r\n")
-    found = await client.ok("fts", query="swarm bees", highlight=True, plainText=True)
+    lines = [
+        "# Été",
+        "> [!tip]- 🐝 A [[Hive|**swarm**]] of",
+        "> [bees](b.md). %%No%% ![[bees.png#icon]]",
+        "",
+        "==See== [[Hive#Roof]], [[Hive#^id]] or `[!tip]`.",
+    ]
+    await client.add(text="\r\n".join(lines))
+    found = await client.ok(
+        "fts", query="swarm bees", highlight=True, plainText=True, fragmentSize=400
+    )
     [snippet] = found["results"][0]["highlights"]
-    assert snippet["fragment"] == "Été\n🐝 A swarm of bees."
+    assert snippet["fragment"] == "Été\n🐝 A swarm of bees.\nSee Hive: Roof, Hive or [!tip]."
+    assert marked(snippet["fragment"], snippet["code"]) == ["[!tip]"]
     assert marked(snippet["fragment"], snippet["matches"]) == ["swarm", "bees"]
-    assert (snippet["startLine"], snippet["matchLine"]) == (1, 3)
+    assert (snippet["startLine"], snippet["matchLine"]) == (1, 2)
 
     found = await client.ok("grep", pattern=r"sw\w+|BEE", regex=True, highlight=True)
     [line] = found["documents"][0]["lines"]

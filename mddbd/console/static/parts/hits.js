@@ -33,7 +33,7 @@ export function linesView(found) {
       "a",
       { class: "passage line", href: at(line) },
       h("span", { class: "quiet" }, line.line),
-      h("code", {}, marked([...line.text], line.matches)),
+      h("code", {}, marked([...line.text], line)),
     ),
   );
   return card({ ...found, title: found.key.split("/").at(-1) || found.key }, at(lines[0]), rows);
@@ -56,28 +56,34 @@ function card({ collection, key, title, updatedAt }, address, content) {
 }
 
 /** Shows a snippet's blocks on one line, after its section's heading. */
-function snippetView(
-  /** @type {Json} */ { fragment, matches, heading },
-  /** @type {string} */ title,
-) {
+function snippetView(/** @type {Json} */ snippet, /** @type {string} */ title) {
+  const { fragment, heading } = snippet;
   const text = [...fragment.replace(/(?<=[.:!?。])\n/g, " ")];
   const headingEnd = `${fragment}\n`.startsWith(`${heading}\n`) ? [...heading].length : 0;
-  const label = headingEnd ? marked(text, matches, 0, headingEnd) : heading;
-  return [
-    heading && heading !== title && h("b", {}, label),
-    marked(text, matches, headingEnd && headingEnd + 1),
-  ];
+  const label = headingEnd ? marked(text, snippet, 0, headingEnd) : heading;
+  const body = marked(text, snippet, headingEnd && headingEnd + 1);
+  return [heading && heading !== title && h("b", {}, label), body];
 }
 
 /**
- * Marks the matches in a range of a text. Offsets count code points, as the server's do.
- * @param {string[]} characters @param {[number, number][]} matches
+ * Marks the matches and the code in a range of a text. Offsets count code points.
+ * @param {string[]} characters @param {{matches?: number[][], code?: number[][]}} spans
  */
-export function marked(characters, matches = [], start = 0, end = characters.length) {
-  const inside = matches.filter(([first, last]) => first >= start && last <= end && first < last);
-  const bounds = [start, ...inside.flat(), end];
-  return bounds.slice(1).map((bound, place) => {
-    const text = characters.slice(bounds[place], bound).join("").replaceAll("\n", " · ");
-    return place % 2 ? h("mark", {}, text) : text;
+export function marked(
+  characters,
+  { matches = [], code = [] },
+  start = 0,
+  end = characters.length,
+) {
+  const inside = [...matches, ...code].flat().filter((bound) => bound > start && bound < end);
+  const bounds = start < end ? [...new Set([start, ...inside, end])].sort((a, b) => a - b) : [];
+  return bounds.slice(0, -1).map((from, place) => {
+    const isIn = (/** @type {number[]} */ [first, last]) => first <= from && from < last;
+    const text = characters
+      .slice(from, bounds[place + 1])
+      .join("")
+      .replaceAll("\n", " · ");
+    const shown = matches.some(isIn) ? h("mark", {}, text) : text;
+    return code.some(isIn) ? h("code", {}, shown) : shown;
   });
 }

@@ -5,6 +5,7 @@ import { count, number } from "../lib/format.js";
 import { hitView, linesView } from "./hits.js";
 
 const HITS_PER_PAGE = 20;
+const COUNTED_HITS = 200;
 const LINES_PER_PAGE = 50;
 const SNIPPETS = { highlight: true, plainText: true, maxHighlights: 2, fragmentSize: 280 };
 
@@ -22,6 +23,7 @@ const SNIPPETS = { highlight: true, plainText: true, maxHighlights: 2, fragmentS
  * @property {boolean} hasMore
  * @property {string} summary
  * @property {Json} response
+ * @property {Address[]} [documents] The best matches, to count by folder.
  */
 /** @typedef {(query: Query, signal: AbortSignal) => () => Promise<Page>} Search */
 
@@ -108,6 +110,8 @@ function rankHits({ q, mode, facetBy, scope }, signal) {
     ]);
     response.facets = Object.assign({}, response.facets, ...facets);
     const { results, total, totalMatches } = response;
+    const isPartial = !offset && total < totalMatches;
+    const best = isPartial ? await rank(COUNTED_HITS, { fields: [], rerank: false }) : response;
     offset += total;
     const found = totalMatches
       ? count(totalMatches, "match", "matches")
@@ -116,6 +120,7 @@ function rankHits({ q, mode, facetBy, scope }, signal) {
       items: results.map(hitView),
       hasMore: total > 0 && offset < totalMatches,
       summary: total ? found : "Nothing matches",
+      documents: best.results.map((/** @type {Json} */ hit) => hit.document),
       response,
     };
   };

@@ -34,7 +34,7 @@ export async function dropZone(place, onStored, signal) {
     "div",
     { class: "row center quiet" },
     icon("upload"),
-    `Drop ${kinds} or a folder here`,
+    h("span", {}, `Drop ${kinds} or a folder here`),
     fileChooser(take, [...formats.documents, ...formats.attachments]),
   );
   const zone = h("div", { class: "drop stack" }, invitation, summary, list);
@@ -111,10 +111,16 @@ async function storeAll(files, place, formats, summary, list) {
       return { status: "Failed", remark: messageOf(error)?.replace(`${picked.file.name}: `, "") };
     });
     const tally = status === "Failed" ? "failed" : status === "Skipped" ? "skipped" : "stored";
-    if (++counts[tally] <= LISTED_SUCCESSES || remark) {
+    if (++counts[tally] <= LISTED_SUCCESSES || (remark && (document || tally !== "stored"))) {
       const key = place.prefix + picked.path;
       const name = document ? h("a", { href: hrefOf("document", document) }, key) : h("b", {}, key);
-      const row = h("li", {}, badge(status, BADGES[status]), name, remark);
+      const row = h(
+        "li",
+        {},
+        badge(status, BADGES[status]),
+        name,
+        remark?.replace(`'${key}' `, ""),
+      );
       if (tally === "failed") list.prepend(row);
       else append(list, row);
     }

@@ -6,7 +6,7 @@ import { count } from "../lib/format.js";
 import { href, note } from "../lib/routes.js";
 import { session } from "../lib/session.js";
 import { attempts, pause } from "../lib/timing.js";
-import { facetsView } from "../parts/facets.js";
+import { facetsView, foldersView } from "../parts/facets.js";
 import { marked } from "../parts/hits.js";
 import { icon } from "../parts/icons.js";
 import { isByPattern, pagesOf } from "../parts/searches.js";
@@ -51,6 +51,10 @@ export async function searchView(params, signal) {
   const caseBox = h("input", { type: "checkbox", checked: state.matchCase });
   caseBox.onchange = () => search({ matchCase: caseBox.checked });
   const matchCase = h("label", { class: "check" }, caseBox, "Match case");
+  const names = collections.map(({ name }) => name);
+  const chooser = collectionChoice(names, state.collection, (collection) =>
+    search({ collection, prefix: "", filter: [] }),
+  );
   const summary = h("div", { class: "stack", role: "status" });
   const [results, facets] = [h("div"), h("aside", { class: "facets", "aria-label": "Filters" })];
   const nextAttempt = attempts(signal);
@@ -60,6 +64,7 @@ export async function searchView(params, signal) {
   /** @param {Partial<State>} changes */
   async function search(changes, delay = 0) {
     Object.assign(state, changes);
+    Object.assign(chooser, { value: state.collection });
     matchCase.hidden = !isByPattern(state.mode);
     const attempt = nextAttempt();
     await pause(delay, attempt);
@@ -93,8 +98,8 @@ export async function searchView(params, signal) {
   async function showHits(asked, attempt) {
     const { collection, prefix, q, mode } = asked;
     const scope = { collection, keyPrefix: prefix, filterMeta: filterOf(asked) };
-    const names = facetNamesOf(collection);
-    const facetBy = q.trim() && !isByPattern(mode) ? await names : [];
+    const chosen = facetNamesOf(collection);
+    const facetBy = q.trim() && !isByPattern(mode) ? await chosen : [];
     const nextPage = pagesOf({ ...asked, scope, facetBy }, attempt);
     /** @type {import("../parts/searches.js").Page[]} */
     const pages = [];
@@ -121,7 +126,11 @@ export async function searchView(params, signal) {
     fill(results, list);
     const focused = /** @type {HTMLElement | null} */ (document.activeElement)?.dataset.facet;
     const matches = response.totalMatches ?? response.total;
-    fill(facets, facetsView(response.facets ?? {}, scope.filterMeta, matches, toggle));
+    fill(
+      facets,
+      foldersView(pages[0].documents ?? [], matches, asked, search),
+      facetsView(response.facets ?? {}, scope.filterMeta, matches, toggle),
+    );
     [...facets.querySelectorAll("input")].find((input) => input.dataset.facet === focused)?.focus();
   }
 
@@ -139,16 +148,13 @@ export async function searchView(params, signal) {
     await searching;
     if (!signal.aborted) results.querySelector("a")?.click();
   };
-  const names = collections.map(({ name }) => name);
   const form = h(
     "form",
     { class: "search-form", role: "search", onsubmit: openFirst },
     h("label", { class: "search-box" }, icon("search"), box),
     choice("Search mode", modes, state.mode, (mode) => search({ mode })),
     matchCase,
-    collectionChoice(names, state.collection, (collection) =>
-      search({ collection, prefix: "", filter: [] }),
-    ),
+    chooser,
   );
   const onkeydown = (/** @type {KeyboardEvent} */ event) => moveFocus(event, box, results);
   const node = h(
@@ -165,7 +171,9 @@ export async function searchView(params, signal) {
 /** Marks the character of a pattern that an error names. @param {string} message @param {string} pattern */
 function errorPosition(message, pattern) {
   const position = Number(/ at character (\d+)/.exec(message)?.[1]);
-  return position > 0 && h("code", {}, marked([...pattern], [[position - 1, position]]));
+  return (
+    position > 0 && h("code", {}, marked([...pattern], { matches: [[position - 1, position]] }))
+  );
 }
 
 /** @param {State} state */

@@ -69,7 +69,9 @@ function waysToAdd(writable, signal) {
       card(
         "Import a folder",
         quiet(
-          "Run this on the daemon's machine. To keep the folder in sync, start the daemon with --watch notes=~/notes.",
+          "Run this on the daemon's machine. To keep the folder in sync, start the daemon with ",
+          h("code", {}, "--watch notes=~/notes"),
+          ".",
         ),
         snippet("mddbd import ~/notes --collection notes"),
       ),
