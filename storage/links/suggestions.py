@@ -1,7 +1,6 @@
 """Document suggestions: the documents whose file name, title, alias or key resembles some text."""
 
 import asyncio
-import heapq
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,7 +16,8 @@ from storage.read.documents import DocumentReader, DocumentSort, Selection
 _ALIAS_FIELDS = ("aliases", "alias")
 _NAME_FIELDS = ("title", "Title", "TITLE", *_ALIAS_FIELDS)
 _ACCENTS = re.compile("[\u0300-\u036f]+")
-_SEPARATORS = re.compile(r"[\s/_.,:()-]+")
+_SEPARATORS = b"\t\r\n/_.,:()-"
+_TO_SPACES = bytes.maketrans(_SEPARATORS, b" " * len(_SEPARATORS))
 _MIN_SIMILARITY = 80
 
 
@@ -26,13 +26,6 @@ class Suggestion(NamedTuple):
 
     document: Document
     alias: str | None = None
-
-
-class _Name(NamedTuple):
-    number: int
-    key: str
-    text: str
-    is_alias: bool = False
 
 
 async def suggest(
@@ -59,81 +52,90 @@ async def suggest(
         WHERE {condition} AND m.name IN ({placeholders(_NAME_FIELDS)})""",
         (*parameters, *_NAME_FIELDS),
     )
-    best = await asyncio.to_thread(_best_names, headings, fields, typed, limit)
+    if not headings:
+        return []
+    best = await asyncio.to_thread(lambda: _Names(headings, fields).best(typed, limit))
     return [
-        Suggestion(document, name.text if (name := best[document.number]).is_alias else None)
+        Suggestion(document, best[document.number])
         for document in await documents.by_number(best, with_body=False)
     ]
 
 
-def _best_names(
-    headings: Sequence[Row], fields: Sequence[Row], typed: str, limit: int
-) -> dict[int, _Name]:
-    """Return the best name of each of the best documents. Typos count only if nothing matches."""
-    if not (words := _to_words(paths.without_extension(typed.strip())).split()):
-        return {}
-    longest = max(words, key=len)
-    ranked = [
-        (rank, name)
-        for name in _list_names(headings, fields)
-        if longest in _fold(f"{name.key} {name.text}") and (rank := _rank(name, words))
-    ] or _rank_by_similarity(list(_list_names(headings, fields)), " ".join(words))
-    best: dict[int, _Name] = {}
-    heapq.heapify(ranked)
-    while ranked and len(best) < limit:
-        _, name = heapq.heappop(ranked)
-        best.setdefault(name.number, name)
-    return best
+class _Names:
+    """Every name of some documents, as parallel lists: file names, headings, titles, aliases."""
+
+    def __init__(self, headings: Sequence[Row], fields: Sequence[Row]) -> None:
+        titled = [row for row in headings if row[3]]
+        aliases = [row for row in fields if row[2] in _ALIAS_FIELDS]
+        titles = [row for row in fields if row[2] not in _ALIAS_FIELDS]
+        others = [*titled, *titles, *aliases]
+        self._rows = [*headings, *others]
+        self._first_alias = len(self._rows) - len(aliases)
+        self._names = _normalize([row[2] for row in headings] + [row[3] for row in others])
+
+    def best(self, typed: str, limit: int) -> dict[int, str | None]:
+        """Return the numbers of the best documents, each with its alias if that matched."""
+        best: dict[int, str | None] = {}
+        [phrase] = _normalize([paths.without_extension(typed.strip())])
+        for index in self._rank(phrase) if phrase.strip() else ():
+            number, _, _, name = self._rows[index]
+            best.setdefault(number, name if index >= self._first_alias else None)
+            if len(best) == limit:
+                break
+        return best
+
+    def _rank(self, phrase: bytes) -> Iterator[int]:
+        """Yield the matching names in tiers, each of which is computed only if it is reached."""
+        names, words = self._names, sorted(set(phrase.split()), key=len, reverse=True)
+        word_starts, start = [b" " + word for word in words], phrase.rstrip()
+        in_name = _containing(words, names, range(len(names)))
+        yield from self._shortest_first(index for index in in_name if names[index] == phrase)
+        yield from self._shortest_first(i for i in in_name if names[i].startswith(start))
+        yield from self._shortest_first(_containing(word_starts, names, in_name))
+
+        with_keys = _normalize([row[1] for row in self._rows])
+        with_keys = [key + name for key, name in zip(with_keys, names, strict=True)]
+        anywhere = _containing(words, with_keys, range(len(names)))
+
+        def by_missing_words(index: int) -> tuple[int, bool, int]:
+            missing = len([word for word in words if word not in names[index]])
+            return missing, index >= self._first_alias, len(self._rows[index][1])
+
+        yield from sorted(_containing(word_starts, with_keys, anywhere), key=by_missing_words)
+        yield from sorted(anywhere, key=by_missing_words)
+        if not anywhere:  # Allow for a typo, in a name that may be unfinished.
+            beginnings = [name[: len(phrase)] for name in names]
+            similar = process.extract(
+                start, beginnings, scorer=fuzz.ratio, score_cutoff=_MIN_SIMILARITY, limit=None
+            )
+            similar.sort(key=lambda found: (-found[1], len(names[found[2]])))
+            yield from (index for _, _, index in similar)
+
+    def _shortest_first(self, indexes: Iterable[int]) -> list[int]:
+        names, rows, first_alias = self._names, self._rows, self._first_alias
+        return sorted(indexes, key=lambda i: (i >= first_alias, len(names[i]), len(rows[i][1])))
 
 
-def _list_names(headings: Iterable[Row], fields: Iterable[Row]) -> Iterator[_Name]:
-    for number, key, file_name, heading in headings:
-        yield _Name(number, key, file_name)
-        if heading:
-            yield _Name(number, key, heading)
-    for number, key, field, value in fields:
-        yield _Name(number, key, value, field in _ALIAS_FIELDS)
+def _containing(
+    words: Iterable[bytes], texts: Sequence[bytes], among: Sequence[int]
+) -> Sequence[int]:
+    for word in words:
+        among = [index for index in among if word in texts[index]]
+    return among
 
 
-def _rank(name: _Name, words: Sequence[str]) -> tuple[float, ...] | None:
-    """Return a sort key that is lower for a closer match, or None if a word is missing."""
-    text, phrase = f" {_to_words(name.text)} ", f" {' '.join(words)}"
-    path = f" {_to_words(paths.without_extension(name.key))} "
-    if not all(word in text or word in path for word in words):
-        return None
-    is_in_name = all(word in text for word in words)
-    tiers = (
-        f"{phrase} " in (text, path),
-        text.startswith(phrase),
-        all(f" {word}" in text for word in words),
-        all(f" {word}" in text or f" {word}" in path for word in words),
-        is_in_name,
-        True,
-    )
-    missed = sum(word not in text for word in words)
-    return tiers.index(True), missed, name.is_alias, len(text) * is_in_name, len(name.key)
+def _normalize(texts: Iterable[str]) -> list[bytes]:
+    """Return each text's words, without case or accents, and with one space around each.
 
-
-def _rank_by_similarity(
-    names: Sequence[_Name], phrase: str
-) -> list[tuple[tuple[float, ...], _Name]]:
-    """Compare the phrase with the start of each name, since it may be unfinished."""
-    starts = [_fold(name.text[: len(phrase) + 1]) for name in names]
-    similar = process.extract(
-        phrase, starts, scorer=fuzz.ratio, score_cutoff=_MIN_SIMILARITY, limit=None
-    )
-    return [
-        ((-score, names[index].is_alias, len(names[index].text)), names[index])
-        for _, score, index in similar
-    ]
+    The texts are joined first, since a call for each would take several times as long.
+    """
+    folded = (text if text.isascii() else _fold(text) for text in texts)
+    joined = " \0 ".join([text.replace("\0", "") for text in folded])
+    spaced = f" {joined} ".encode().lower().translate(_TO_SPACES)
+    while b"  " in spaced:
+        spaced = spaced.replace(b"  ", b" ")
+    return spaced.split(b"\0")
 
 
 def _fold(text: str) -> str:
-    """Remove case and accents."""
-    if text.isascii():
-        return text.lower()
     return _ACCENTS.sub("", unicodedata.normalize("NFKD", text.casefold()))
-
-
-def _to_words(text: str) -> str:
-    return _SEPARATORS.sub(" ", _fold(text)).strip()

@@ -38,7 +38,7 @@ export function openSwitcher() {
   /** @param {number} index */
   function select(index) {
     const options = [...list.children];
-    selected = (index + options.length) % options.length;
+    selected = (index + options.length) % options.length || 0;
     options.forEach((option, place) => (option.ariaSelected = String(place === selected)));
     input.setAttribute("aria-activedescendant", options[selected]?.id ?? "");
     options[selected]?.scrollIntoView({ block: "nearest" });
@@ -59,11 +59,13 @@ export function openSwitcher() {
     );
   }
 
-  async function suggest(delay = 0) {
+  /** @param {unknown} [ready] A request waits for the last, which the server would finish anyway. */
+  async function suggest(ready, delay = 0) {
     const attempt = nextAttempt();
-    await pause(delay, attempt);
+    await Promise.all([ready, pause(delay, attempt)]);
+    if (attempt.aborted) return;
     try {
-      const { documents } = await get("suggest", { q: input.value }, attempt);
+      const { documents } = await get("suggest", { q: input.value }, closing.signal);
       const caption = input.value.trim() ? "" : "Recently changed";
       fill(
         status,
@@ -80,11 +82,11 @@ export function openSwitcher() {
   }
 
   let loading = suggest();
-  input.oninput = () => (loading = suggest(TYPING_MILLISECONDS));
+  input.oninput = () => (loading = suggest(loading, TYPING_MILLISECONDS));
   input.onkeydown = async (event) => {
     if (event.isComposing || !["ArrowDown", "ArrowUp", "Enter"].includes(event.key)) return;
     event.preventDefault();
-    await loading;
+    if (event.key === "Enter") await loading;
     const chosen = list.children[selected];
     if (event.key !== "Enter") select(selected + (event.key === "ArrowDown" ? 1 : -1));
     else if (dialog.open && chosen instanceof HTMLElement) chosen.click();

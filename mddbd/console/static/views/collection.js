@@ -6,6 +6,7 @@ import { drafted } from "../lib/drafts.js";
 import { count, number, time } from "../lib/format.js";
 import { href, hrefOf } from "../lib/routes.js";
 import { session } from "../lib/session.js";
+import { accessTo } from "../parts/document-actions.js";
 import { icon } from "../parts/icons.js";
 import { linkHealth } from "../parts/link-health.js";
 import { tree } from "../parts/tree.js";
@@ -35,7 +36,7 @@ export async function collectionView(params, signal) {
   const place = { collection: params.get("collection") ?? "", prefix: params.get("prefix") ?? "" };
   const { collection, prefix } = place;
   const [label, tab] = TABS.find(([, name]) => name && params.has(name)) ?? TABS[0];
-  const access = (await session.mayChange({ collection, key: prefix })) ? "write" : null;
+  const access = await accessTo({ collection, key: prefix });
   const content = await (tab === "tags"
     ? tags(place, signal)
     : tab === "links"
