@@ -63,8 +63,11 @@ def test_finding_by_pattern_name_tag_and_link_health(serve):
     expect(page.get_by_role("region", name="Orphans").get_by_role("link")).to_have_text(["Bees.md"])
     visit.audit()
     page.get_by_role("link", name="Line 125 Gone").click()
-    expect(page).to_have_url(re.compile("#/edit.*line=125"))
+    editor = page.get_by_label("Markdown")
+    expect(editor).to_be_focused()
+    assert editor.evaluate("box => box.value.slice(box.selectionStart)").startswith("See [[Hive")
 
+    visit.open("collections")
     for key in ("Bees.md", "Hive.md"):
         visit.daemon.rest("delete", **NOTES, key=key)
     visit.open()
