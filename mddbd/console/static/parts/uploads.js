@@ -1,6 +1,6 @@
 // Uploads into a collection, one file at a time. Nothing is replaced without the user's consent.
 
-import { authorization, get, refusal, unreachable } from "../lib/api.js";
+import { get, refusal, upload } from "../lib/api.js";
 import { append, fill, h } from "../lib/dom.js";
 import { count, number } from "../lib/format.js";
 import { hrefOf } from "../lib/routes.js";
@@ -88,7 +88,7 @@ async function storeAll(files, place, formats, summary, list) {
     const fields = { collection: place.collection, key, convert: String(!hasNotes), file };
     // A replacement expects the revision that the user was asked about.
     for (let expectedRevision = "0"; ;) {
-      const call = await upload({ ...fields, expectedRevision }, onProgress, stopping.signal);
+      const call = await uploadFile({ ...fields, expectedRevision }, onProgress, stopping.signal);
       if (call.status === 200) {
         const { document, replaced, warnings = [] } = JSON.parse(call.response);
         return { status: replaced ? "Replaced" : "Stored", document, remark: warnings.join("; ") };
@@ -175,25 +175,16 @@ function replacePrompt(hasSeveral) {
 }
 
 /**
- * Uploads with XMLHttpRequest, since `fetch` cannot report progress. It waits out a rate limit.
+ * Uploads one file, and tries again when the server says to, as under a rate limit.
  * @param {Record<string, string | File>} fields
  * @param {(share: number) => void} onProgress
  * @param {AbortSignal} signal Ends the waiting.
  */
-async function upload(fields, onProgress, signal) {
+async function uploadFile(fields, onProgress, signal) {
   const form = new FormData();
   for (const [name, value] of Object.entries(fields)) form.append(name, value);
   for (let retries = 0; ; retries++) {
-    const call = new XMLHttpRequest();
-    await new Promise((resolve, reject) => {
-      call.open("POST", "v1/upload");
-      for (const [name, value] of Object.entries(authorization()))
-        call.setRequestHeader(name, value);
-      call.upload.onprogress = ({ loaded, total }) => onProgress(loaded / total);
-      call.onerror = () => reject(unreachable());
-      call.onload = resolve;
-      call.send(form);
-    });
+    const call = await upload("POST", "upload", form, onProgress);
     const seconds = Number(call.getResponseHeader("Retry-After"));
     if (!seconds || retries === MAX_RETRIES) return call;
     await pause(seconds * 1000, signal);
