@@ -33,10 +33,13 @@ SEPARATORS_TO_SPACES = bytes(
 
 def _mark_ranges() -> str:
     """Return the combining marks for a character class, in which ranges are quickest to compile."""
-    first = 0x300
-    categories = "".join(map(unicodedata.category, map(chr, range(first, 0xFE30))))[::2]
-    runs = re.finditer("M+", categories)
-    return "".join(f"{chr(first + run.start())}-{chr(first + run.end() - 1)}" for run in runs)
+    ranges = []
+    # Between these spans are Han, Yi, Hangul and private use, which have no marks.
+    for first, end in ((0x300, 0x3400), (0xA500, 0xAC00), (0xFB00, 0xFE30)):
+        categories = "".join(map(unicodedata.category, map(chr, range(first, end))))[::2]
+        for run in re.finditer("M+", categories):
+            ranges.append(f"{chr(first + run.start())}-{chr(first + run.end() - 1)}")
+    return "".join(ranges)
 
 
 _MARKS = _mark_ranges()

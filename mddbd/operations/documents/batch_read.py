@@ -1,6 +1,6 @@
 """Reading several documents or sections within one budget, by key or by name, with their embeds.
 
-Each part is read by `read.get_document`, which takes only keys and URLs.
+Each part is read by `read.read_document`, which takes only keys and URLs.
 """
 
 import re
@@ -12,7 +12,7 @@ from pydantic import Field, model_validator
 
 from mddbd.operations.attachments import open_links
 from mddbd.operations.base import Access, FieldMark, OperationContext, Result, operation
-from mddbd.operations.documents.read import DocumentContent, GetDocument, get_document
+from mddbd.operations.documents.read import DocumentContent, GetDocument, read_document
 from mddbd.operations.fields import StringAsList, StringList, fair_share
 from mddbd.operations.response_budget import reserve
 from storage.documents import Document, DocumentRef
@@ -157,7 +157,7 @@ async def _read(
     wanted: GetDocuments, expander: EmbedExpander | None, context: OperationContext
 ) -> DocumentContent:
     try:
-        part = await get_document.perform(wanted, context)
+        part = await read_document(wanted, context)
     except NotFound as missing:
         if not (wanted.by_name or wanted.keys) or await _is_key(wanted.ref, context):
             raise
@@ -201,8 +201,8 @@ async def _read_by_name(
 async def _read_first(reads: Sequence[GetDocument], context: OperationContext) -> DocumentContent:
     for request in reads[:-1]:
         with suppress(NotFound):
-            return await get_document.perform(request, context)
-    return await get_document.perform(reads[-1], context)
+            return await read_document(request, context)
+    return await read_document(reads[-1], context)
 
 
 def _split_anchor(key: str) -> Iterator[tuple[str, str]]:

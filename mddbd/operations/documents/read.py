@@ -145,6 +145,11 @@ class CollectionChecksum(Result):
 @operation(Access.READ)
 async def get_document(request: GetDocument, context: OperationContext) -> DocumentContent:
     """Read a document, or its outline, a section, a range of its lines or a past revision."""
+    return await read_document(request, context)
+
+
+async def read_document(request: GetDocument, context: OperationContext) -> DocumentContent:
+    """Read a document within an operation that has checked the access to its collection."""
     notice = folder_notice(request.collection, context)
     anchor = ""
     if site := await context.store.sites.get(request.collection):
