@@ -38,10 +38,15 @@ def create_private(path: Path) -> None:
 
 
 def make_private_folder(path: Path) -> None:
-    """Create a folder and its missing parents, all owner-only. Existing ones keep their mode."""
+    """Create a folder and its missing parents, all owner-only. Existing ones keep their mode.
+
+    Each new name is synced, or a power cut could take the folder with the files synced in it.
+    """
     missing = takewhile(lambda folder: not folder.is_dir(), (path, *path.parents))
     for folder in reversed(list(missing)):
         folder.mkdir(0o700, exist_ok=True)
+        with suppress(OSError):  # Not every folder can be opened or synced.
+            fsync_path(folder.parent)
 
 
 def remove_world_access(path: Path) -> None:
@@ -126,9 +131,7 @@ def fsync_path(path: Path) -> None:
 
 @contextmanager
 def _create_scratch_file(folder: Path) -> Iterator[Path]:
-    if not folder.is_dir():
-        make_private_folder(folder)
-        fsync_path(folder.parent)
+    make_private_folder(folder)
     clear_scratch(folder)
     # The file gets a folder of its own, since SQLite creates side files next to a database.
     scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX, dir=folder))

@@ -18,7 +18,7 @@ import pytest
 from storage.backup.backups import stage_backup
 from storage.db import sqlite
 from storage.documents import Delete, Move, Put
-from storage.store import Store
+from storage.store import Store, StoreOptions
 from storage.write import compaction
 from tests.support.folders import EDITOR, files_in, texts_in, watching, write
 from tests.support.history import create_format_1, read_history
@@ -36,14 +36,16 @@ async def acknowledge(state):
 
 
 class Database:
-    """Creation, writes, compaction, truncation and shrinking."""
+    """Creation in a new folder, writes, compaction, truncation and shrinking."""
+
+    name = "new/a.db"
 
     async def prepare(self, root):
         pass
 
     async def run(self, root):
         await acknowledge(digest({}))
-        async with Store.open(root / "a.db") as store:
+        async with Store.open(root / self.name) as store:
             large = random.Random(0).randbytes(150_000).hex()
             for step in (
                 lambda: put(store, text=large),
@@ -57,13 +59,15 @@ class Database:
                 await acknowledge(digest(await read_history(store)))
 
     async def check(self, root, states):
-        async with Store.open(root / "a.db") as store:
+        async with Store.open(root / self.name) as store:
             assert digest(await read_history(store)) in states, "lost"
             assert await store.checker.find_problems() == []
 
 
 class Migration(Database):
     """The backup, the migration, the rewrite and the compaction of a database of format 1."""
+
+    name = "a.db"
 
     async def prepare(self, root):
         self.history = await create_format_1(root / "a.db", is_live=True)
@@ -115,14 +119,15 @@ class WriteBack:
 
 
 class Backups:
-    """Backups into a folder that does not exist yet, and a restore."""
+    """Backups into a folder whose parents do not exist yet, and a restore."""
 
     async def prepare(self, root):
         async with Store.open(root / "a.db") as store:
             await put(store, text="first")
 
     async def run(self, root):
-        async with Store.open(root / "a.db") as store:
+        options = StoreOptions(backup_folder=root / "new/nested/backups")
+        async with Store.open(root / "a.db", options) as store:
             for step in (
                 store.sweep,
                 lambda: store.backups.create("first.db"),
@@ -135,7 +140,7 @@ class Backups:
 
     async def check(self, root, states):
         (names, old), (_, new) = map(ast.literal_eval, (states[0], states[-1]))
-        found = list((root / "backups").glob("*.db"))
+        found = list((root / "new/nested/backups").glob("*.db"))
         assert set(names) <= {backup.name for backup in found}, "lost"
         for backup in found:
             async with stage_backup(backup, root / "a.db"):  # This verifies it.
