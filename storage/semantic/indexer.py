@@ -54,7 +54,8 @@ _MIN_CHECKPOINT_ROWS = 2000
 _CHECKPOINT_INTERVAL_SECONDS = 60.0
 _CHECKPOINT_CHANGED_SHARE = 0.1
 """Searches wait while a checkpoint is written, so this share of the rows must have changed."""
-_COMMIT_LOOKUP_SECONDS = 2.0
+_CHECKPOINT_WAIT_SECONDS = 2.0
+"""The longest wait for the database at each step of a checkpoint, which may delay a shutdown."""
 _SAME_REVISION_KINDS = (
     ChangeKind.RETIMED,
     ChangeKind.RELABELED,
@@ -76,8 +77,6 @@ class VectorIndexer:
         self._checkpoint_path = checkpoint_path
         self._checkpoint_position: int | None = None
         """The change log position of the checkpoint, if there is one."""
-        self._has_purged = False
-        """Whether the checkpoint may have vectors of a document that was purged since."""
         self.vector_store = VectorStore(partial(tables.read_vectors, embedder.fingerprint))
         self.backlog = Backlog()
         self._position: int | None = None
@@ -106,6 +105,7 @@ class VectorIndexer:
     async def running(self) -> AsyncIterator[None]:
         lead = partial(self._store.run_as_leader, "embedding", self._embed_as_leader)
         small, large = partial(self._embed_next, False), partial(self._embed_next, True)
+        head_at_start = self._store.log.head
         try:
             async with (
                 supervised("vector index", partial(self._retry_forever, "log", self._follow)),
@@ -115,6 +115,9 @@ class VectorIndexer:
                 supervised("vector checkpoints", self._save_periodically),
             ):
                 yield
+                if self._store.log.head > head_at_start:  # The last write may have been a purge.
+                    with suppress(Failure):
+                        await wait_at_most(_CHECKPOINT_WAIT_SECONDS, self.catch_up())
             if self.vector_store.changed_rows or self._position != self._checkpoint_position:
                 await self._save_checkpoint()
         finally:
@@ -303,7 +306,6 @@ class VectorIndexer:
             [(change.collection, change.document) for change in changed], []
         )
         for change in changed:
-            self._has_purged |= change.kind is ChangeKind.PURGED
             if change.kind in _REMOVAL_KINDS:
                 self.backlog.discard(change.document)
             else:
@@ -365,7 +367,6 @@ class VectorIndexer:
             except LogTruncated:
                 return None
             outdated.update(change.document for change in changes)
-            self._has_purged |= any(change.kind is ChangeKind.PURGED for change in changes)
             position = changes[-1].position
         if batches := range(saved.batch + 1, self._batch + 1):
             outdated.update(await self._tables.find_embedded_in(batches, fingerprint))
@@ -378,8 +379,22 @@ class VectorIndexer:
         vectors = self.vector_store
         while True:
             await asyncio.sleep(_CHECKPOINT_INTERVAL_SECONDS)
-            if self._has_purged or vectors.changed_rows > _CHECKPOINT_CHANGED_SHARE * vectors.size:
+            has_changed = vectors.changed_rows > _CHECKPOINT_CHANGED_SHARE * vectors.size
+            if has_changed or await self._checkpoint_may_hold_erased():
                 await self._save_checkpoint()
+
+    async def _checkpoint_may_hold_erased(self) -> bool:
+        """Whether the checkpoint may have vectors of a revision that was purged or truncated.
+
+        The change log cannot tell: it has no truncation, and no purge of a deleted document.
+        """
+        if self._checkpoint_position is None:
+            return False
+        removed = await self.vector_store.list_removed_revisions()
+        with suppress(Failure, TimeoutError):
+            async with asyncio.timeout(_CHECKPOINT_WAIT_SECONDS):
+                return len(await self._store.histories.revision_sizes(removed)) < len(removed)
+        return True
 
     async def _save_checkpoint(self) -> None:
         """Save the vectors in memory. A failure only makes the next start slower."""
@@ -388,7 +403,7 @@ class VectorIndexer:
         log, commit_ids = self._store.log, {}
         if self.vector_store.size >= _MIN_CHECKPOINT_ROWS:
             with suppress(Failure, TimeoutError):
-                async with asyncio.timeout(_COMMIT_LOOKUP_SECONDS):
+                async with asyncio.timeout(_CHECKPOINT_WAIT_SECONDS):
                     commit_ids = await log.commit_ids(position, position)
         is_cluster = bool(self._store.cluster)
         if position in commit_ids and position == self._position:
@@ -402,20 +417,21 @@ class VectorIndexer:
                 batch,
                 self.backlog.list_documents(),
             )
-            had_purged, self._has_purged = self._has_purged, False
             try:
                 await run_shielded(self.vector_store.save(self._checkpoint_path, state))
             except OSError as error:
                 logger.warning("the vector checkpoint cannot be written: %s", error)
-                self._has_purged |= had_purged
             else:
                 self._checkpoint_position = position
                 return
-        if self._has_purged or self.vector_store.size < _MIN_CHECKPOINT_ROWS:
+        if (
+            self.vector_store.size < _MIN_CHECKPOINT_ROWS
+            or await self._checkpoint_may_hold_erased()
+        ):
             await self._delete_checkpoint()
 
     async def _delete_checkpoint(self) -> None:
-        self._checkpoint_position, self._has_purged = None, False
+        self._checkpoint_position = None
         with suppress(OSError):
             await asyncio.to_thread(checkpoint.delete, self._checkpoint_path)
 

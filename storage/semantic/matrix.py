@@ -87,7 +87,8 @@ class VectorMatrix:
         if isinstance(self._vectors, ScalarCodes):
             arrays["centroid"] = self._vectors.centroid
         if self._binary:
-            arrays |= {"bits": self._binary.bits, "bits_centroid": self._binary.centroid}
+            bits = self._binary.bits[:, : -(-self.size // 8)]  # The rest is of removed rows.
+            arrays |= {"bits": bits, "bits_centroid": self._binary.centroid}
         return arrays
 
     def add(self, labels: Ints, vectors: Vectors) -> None:
@@ -114,10 +115,11 @@ class VectorMatrix:
             self._added_since_centering = start = 0
         self._update_binary(np.arange(start, self.size))
 
-    def remove(self, documents: Collection[int]) -> None:
-        """Remove the documents' rows, and fill the holes with the last rows."""
+    def remove(self, documents: Collection[int]) -> Ints:
+        """Remove the documents' rows, and return their revisions. The last rows fill the holes."""
         is_removed = self._mask_documents(documents)
-        kept = self.size - int(np.count_nonzero(is_removed))
+        revisions = self._revisions[: self.size][is_removed]
+        kept = self.size - len(revisions)
         holes, fillers = (
             np.flatnonzero(is_removed[:kept]),
             kept + np.flatnonzero(~is_removed[kept:]),
@@ -125,9 +127,11 @@ class VectorMatrix:
         for column in self._columns().values():
             column[holes] = column[fillers]
         self.size = kept
-        self._update_binary(holes)
+        if kept and len(revisions):  # The last row shares a byte with rows that are now unused.
+            self._update_binary(np.append(holes, kept - 1))
         if kept < len(self._documents) // 2:
             self._resize(kept)
+        return revisions
 
     def nearest(self, vector: Vectors, query: VectorQuery, count: int) -> NearestRows:
         """Return the best `count` rows or, if the matrix is quantized, the candidates for them."""

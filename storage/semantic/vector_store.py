@@ -49,6 +49,10 @@ class VectorStore:
         """The number of rows in all matrices, as of the last finished operation."""
         self.changed_rows = 0
         """How many rows were added or removed since the matrices were last saved or loaded."""
+        self._saved_position = 0
+        """The change log position of the checkpoint that was last saved or loaded."""
+        self._removed_revisions: set[int] = set()
+        """The revisions whose rows were removed since, and may be in that checkpoint."""
         self._read_vectors = read_vectors
         self._matrices: dict[str, VectorMatrix] = {}
         self._thread: ThreadPoolExecutor | None = ThreadPoolExecutor(1, "vectors")
@@ -70,7 +74,11 @@ class VectorStore:
         return self._submit(lambda: self._update(dict.fromkeys(self._matrices, documents), {}))
 
     def clear(self) -> None:
-        self._submit(lambda: self._reset({}))
+        self._submit(lambda: self._reset({}, 0))
+
+    def list_removed_revisions(self) -> asyncio.Future[list[int]]:
+        """List the revisions that may have vectors in the checkpoint, and have none in memory."""
+        return self._submit(lambda: list(self._removed_revisions))
 
     def save(self, path: Path, state: Checkpoint) -> asyncio.Future[None]:
         """Write a checkpoint that has every change requested so far, and no later one."""
@@ -78,7 +86,7 @@ class VectorStore:
         def save() -> None:
             named = {name: matrix.to_arrays() for name, matrix in self._matrices.items()}
             checkpoint.write(path, state, named)
-            self.changed_rows = 0
+            self._reset(self._matrices, state.position)
 
         return self._submit(save)
 
@@ -87,7 +95,8 @@ class VectorStore:
 
         def load() -> tuple[Checkpoint, set[int]]:
             state, named = checkpoint.read(path)
-            self._reset({name: VectorMatrix.from_arrays(each) for name, each in named.items()})
+            matrices = {name: VectorMatrix.from_arrays(each) for name, each in named.items()}
+            self._reset(matrices, state.position)
             return state, {matrix.dimensions for matrix in self._matrices.values()}
 
         return await self._submit(load)
@@ -123,8 +132,9 @@ class VectorStore:
             raise Unavailable("the embedding model is being changed or closed: try again")
         return asyncio.get_running_loop().run_in_executor(self._thread, work)
 
-    def _reset(self, matrices: dict[str, VectorMatrix]) -> None:
+    def _reset(self, matrices: dict[str, VectorMatrix], saved_position: int) -> None:
         self._matrices, self.changed_rows = matrices, 0
+        self._saved_position, self._removed_revisions = saved_position, set()
         self.size = sum(matrix.size for matrix in matrices.values())
 
     def _replace(self, stale: Iterable[tuple[str, int]], rows: Sequence[VectorRow]) -> None:
@@ -140,10 +150,10 @@ class VectorStore:
     ) -> None:
         for collection in removed.keys() & self._matrices.keys():
             matrix = self._matrices[collection]
-            before = matrix.size
-            matrix.remove(removed[collection])
-            self.size -= before - matrix.size
-            self.changed_rows += before - matrix.size
+            revisions = matrix.remove(removed[collection])
+            self._removed_revisions.update(revisions[revisions <= self._saved_position].tolist())
+            self.size -= len(revisions)
+            self.changed_rows += len(revisions)
             if not matrix.size:
                 del self._matrices[collection]
         for collection, new_rows in added.items():

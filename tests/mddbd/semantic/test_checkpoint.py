@@ -1,15 +1,17 @@
 """Quantized matrices and their checkpoint, at a size that a few documents reach."""
 
+import asyncio
 import shutil
 from contextlib import asynccontextmanager
 
+import numpy as np
 import pytest
 
-from storage.semantic import indexer, matrix
+from storage.semantic import checkpoint, indexer, matrix
 from storage.semantic.tables import VectorTables
 from tests.support.semantic import add_all, embed_backlog, keys, vector_search
 from tests.support.storage import tamper
-from tests.support.waiting import eventually
+from tests.support.waiting import TIMEOUT, eventually
 
 NOTES = {"collection": "notes"}
 TEXTS = {word: f"{word} and tax" for word in ("car", "boat", "plane", "doctor", "law", "sea")}
@@ -19,6 +21,7 @@ TEXTS = {word: f"{word} and tax" for word in ("car", "boat", "plane", "doctor", 
 def _low_thresholds(monkeypatch):
     monkeypatch.setattr(matrix, "EXACT_ROWS", 3)
     monkeypatch.setattr(indexer, "_MIN_CHECKPOINT_ROWS", 3)
+    monkeypatch.setattr(indexer, "_CHECKPOINT_WAIT_SECONDS", TIMEOUT)
 
 
 @pytest.fixture
@@ -174,6 +177,65 @@ async def test_a_purge_erases_vectors_from_the_checkpoint(running, file, monkeyp
         await eventually(lambda: file.stat().st_size < size - 256)
         await client.ok("delete-collection", **NOTES)
         await eventually(lambda: not file.exists())
+
+
+def saved_revisions(file):
+    try:
+        return set(checkpoint.read(file)[1]["notes"]["revisions"].tolist())
+    except FileNotFoundError:
+        return set()
+
+
+@pytest.mark.parametrize("erasure", ["delete, then purge", "replace, then truncate"])
+async def test_an_erasure_that_is_not_logged_reaches_the_checkpoint(
+    running, file, monkeypatch, erasure
+):
+    monkeypatch.setattr(indexer, "_CHECKPOINT_INTERVAL_SECONDS", 0.01)
+    monkeypatch.setattr(indexer, "_CHECKPOINT_CHANGED_SHARE", 10)
+    async with running() as client:
+        revision = (await client.ok("get", **NOTES, key="sea"))["revision"]
+        assert revision in saved_revisions(file)
+        if erasure == "delete, then purge":
+            await client.ok("delete", **NOTES, key="sea")
+            await client.ok("delete", **NOTES, key="sea", lang="en", purge=True)
+        else:
+            await add_all(client, {"sea": "ship"})
+            await client.ok("truncate", **NOTES, keepRevs=1)
+        await eventually(lambda: revision not in saved_revisions(file))
+
+
+async def test_a_purge_just_before_a_stop_reaches_the_checkpoint(running, file, monkeypatch):
+    stopping, apply_changes = asyncio.Event(), indexer.VectorIndexer._apply_changes
+    catch_up = indexer.VectorIndexer.catch_up
+
+    async def lagging(self):
+        await stopping.wait()
+        await apply_changes(self)
+
+    async def releasing(self):
+        stopping.set()
+        await catch_up(self)
+
+    monkeypatch.setattr(indexer.VectorIndexer, "_apply_changes", lagging)
+    async with running() as client:
+        await ranking(client)
+        await client.ok("delete", **NOTES, key="sea", purge=True)
+        monkeypatch.setattr(indexer.VectorIndexer, "catch_up", releasing)
+    assert len(saved_revisions(file)) == len(TEXTS) - 1
+
+
+@pytest.mark.parametrize("removed", [range(30, 31), range(20, 31), range(3, 9)])
+def test_the_saved_arrays_do_not_depend_on_removed_vectors(removed):
+    def arrays_after_removal(sign):
+        vectors = np.random.default_rng(0).normal(size=(31, 256)).astype(np.float32)
+        filled, labels = matrix.VectorMatrix(256), np.arange(31).repeat(3).reshape(31, 3)
+        filled.add(labels, vectors)  # These fix the centroids.
+        filled.remove(removed)
+        filled.add(labels[removed], sign * vectors[removed])
+        filled.remove(removed)
+        return filled.to_arrays()
+
+    np.testing.assert_equal(arrays_after_removal(1), arrays_after_removal(-1))
 
 
 async def test_a_checkpoint_that_cannot_be_written_stops_nothing(running, file, caplog):

@@ -186,7 +186,7 @@ async def test_a_document_that_is_refused_is_named_and_holds_up_no_other(client,
     assert [error.split(": ")[0] for error in done["errors"]] == ["4", "long"]
     assert "answered 400" in done["errors"][0]
     stats = (await client.ok("vector-stats"))["collections"]["notes"]
-    assert list(stats.values()) == [11, 9, 2, 8]
+    assert list(stats.values()) == [11, 9, 2, 8, "float16"]
     await client.add("4", "repaired")
     assert (await embed_backlog(client))["failed"] == 1
 
