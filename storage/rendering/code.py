@@ -1,6 +1,7 @@
 """Code in color, by Pygments, and math as MathML, by math-core."""
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from html import escape
 from itertools import groupby
@@ -50,6 +51,7 @@ _TOKEN_CLASSES = (
     (Token.Generic.Inserted, "inserted"),
     (Token.Generic.Deleted, "deleted"),
 )
+_REQUEST_LINE = re.compile(r"^(DELETE|GET|HEAD|PATCH|POST|PUT)( .*\n?)", re.M)
 _ERROR_POSITION = re.compile(r"\A\d++: ")
 _STYLE = re.compile(r'(<[a-z]++[^<>]*?) style="')
 
@@ -72,6 +74,7 @@ class CodeWriter:
             return f'<pre class="md-diagram"><code>{escape(code, quote=False)}</code></pre>'
         if language in DRAWING_LANGUAGES or DRAWING_JSON.match(code[:100].encode()):
             return '<p class="md-missing">A drawing, which only its own program can show.</p>'
+        code += "\n" * (not code.endswith("\n"))  # Many lexers need a line's end.
         opening = opening_tag("pre", {"data-language": language or None})
         return f"{opening}<code>{self._color(code, language)}</code></pre>"
 
@@ -93,21 +96,31 @@ class CodeWriter:
         return f'<span class="md-math">{mathml}</span>' if is_display else mathml
 
     def _color(self, code: str, language: str) -> str:
-        lexer = _find_lexer(language)
+        lexer = _find_lexer(_LEXER_NAMES.get(language, language))
         if not lexer or self._colored + len(code) > _MAX_COLORED_CHARACTERS:
             return escape(code, quote=False)
         self._colored += len(code)
         pieces = []
-        for name, tokens in groupby(lexer.get_tokens(code), lambda token: _class_of(token[0])):
+        for name, tokens in groupby(_tokenize(code, lexer), lambda token: _class_of(token[0])):
             text = escape("".join(text for _, text in tokens), quote=False)
             pieces.append(f'<span class="md-{name}">{text}</span>' if name else text)
         return "".join(pieces)
 
 
+def _tokenize(code: str, lexer: Lexer) -> Iterator[tuple[Any, str]]:
+    """API docs put an HTTP request line above its JSON, which the JSON lexer would garble."""
+    offset = 0
+    for line in _REQUEST_LINE.finditer(code) if lexer is _find_lexer("json") else ():
+        yield from lexer.get_tokens(code[offset : line.start()])
+        yield from ((Token.Keyword, line[1]), (Token.Text, line[2]))
+        offset = line.end()
+    yield from lexer.get_tokens(code[offset:])
+
+
 @lru_cache(maxsize=256)
 def _find_lexer(language: str) -> Lexer | None:
     try:
-        return get_lexer_by_name(_LEXER_NAMES.get(language, language), stripnl=False)
+        return get_lexer_by_name(language, stripnl=False, ensurenl=False)
     except ClassNotFound:
         return None
 

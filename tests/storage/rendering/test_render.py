@@ -84,6 +84,11 @@ DISPLAY_A = '<span class="md-math"><math display="block"><mi>a</mi></math></span
             '```x1 title="<a>"\nb\n```',
             '<p class="md-code-title">&lt;a&gt;</p><pre data-language="x1"><code>b</code></pre>',
         ),
+        (
+            "```json\nGET /not\n1\n```",
+            '<pre data-language="json"><code><span class="md-keyword">GET</span> /not'
+            '<span class="md-constant">1</span></code></pre>',
+        ),
         ("```mermaid\na<b\n```", '<pre class="md-diagram"><code>a&lt;b</code></pre>'),
         ("    {% a %}\n\n`{% b %}`", "<pre><code>{% a %}</code></pre><p><code>{% b %}</code></p>"),
         ("[a]({% link b.md %})", '<p><a href="%7B%%20link%20b.md%20%%7D">a</a></p>'),

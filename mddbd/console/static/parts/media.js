@@ -5,7 +5,8 @@ import { h } from "../lib/dom.js";
 import { sandboxedFrame } from "../lib/frames.js";
 import { acting, button, messageOf, toast } from "./widgets.js";
 
-const EAGER_PICTURES = 40;
+const EAGER_PICTURES = 20;
+const RETRY_MILLISECONDS = 15_000;
 const DOWNLOAD_MILLISECONDS = 60_000;
 const OWN_COLOR = /#[\da-f]{3,8}["';]|rgb\(|<image|["':]\s*(?:black|white)\b/i;
 const DARK_TEXT = "<style>@media (prefers-color-scheme: dark) { :root { color: #e4e9eb } }</style>";
@@ -84,7 +85,10 @@ function loadPicture(image, path) {
   image.onerror = () => fail("The browser cannot show this picture.");
   fetchAttachment(path).then(
     (url) => (image.src = url),
-    (error) => fail(messageOf(error)),
+    (error) => {
+      if (error.code !== "rate_limited") return fail(messageOf(error));
+      setTimeout(() => image.isConnected && loadPicture(image, path), RETRY_MILLISECONDS);
+    },
   );
 }
 
