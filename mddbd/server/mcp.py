@@ -144,7 +144,7 @@ def _install_plugins(
     catalogue: Catalogue, runner: ToolRunner, settings: Settings
 ) -> list[ChangeHandler]:
     # Results are not truncated for a plugin: it has no context window, and might write one back.
-    runner = ToolRunner(runner.database, settings, settings.max_page_bytes, runner.instance_of)
+    runner = runner.with_budget(settings.max_page_bytes)
     change_handlers: list[ChangeHandler] = []
     for entry in settings.mcp_plugins:
         plugins.install(entry, plugins.Server(catalogue, runner, change_handlers))

@@ -72,22 +72,16 @@ class ToolRunner:
         self,
         database: Database,
         settings: Settings,
-        budget: int | None = None,
         instance_of: Callable[[str], int] = lambda client_name: 0,
     ) -> None:
-        """`budget`, if given, replaces `MDDB_MCP_MAX_RESULT_BYTES` for every client.
-
-        `instance_of` gives the `Caller.instance` of a client on stdio that proposes.
-        """
+        """`instance_of` gives the `Caller.instance` of a client on stdio that proposes."""
         self.instance_of = instance_of
         self._http_instances = HttpInstances(has_shared_sessions=bool(settings.database_url))
         self.database = database
         self.mode = settings.mcp_mode or settings.mode
         self._write_back = settings.write_back
-        self._budget = budget or settings.mcp_max_result_bytes
-        self._budget_is_default = (
-            not budget and "mcp_max_result_bytes" not in settings.model_fields_set
-        )
+        self._budget = settings.mcp_max_result_bytes
+        self._budget_is_default = "mcp_max_result_bytes" not in settings.model_fields_set
         self._max_items = settings.max_batch_documents
         self._limits = request_limits(settings)
 

@@ -1,8 +1,8 @@
 """The record of the backups that a database has made of itself, which all replicas share.
 
 Only this record, and never a file's name, marks a backup as scheduled and so as safe to delete. Its
-rows carry the database's identity, so that a copy does not claim the backups of its original. Two
-rows describe no file: the schedule's last failure, and the last change that an admin made to it.
+rows carry the database's identity, so that a copy does not claim the backups of its original. One
+row describes no file: the schedule's last failure.
 """
 
 from typing import Literal, NamedTuple
@@ -33,7 +33,7 @@ class Schedule(NamedTuple):
 
 
 class BackupHistory:
-    """The table `backup_history`."""
+    """The tables `backup_history` and `backup_schedule`."""
 
     def __init__(self, database: Reader, writer: Writer, options: StoreOptions) -> None:
         self._database = database
@@ -42,8 +42,11 @@ class BackupHistory:
 
     async def latest_times(self) -> dict[str, float]:
         """Return the latest time of each `BackupKind`, of `failed` and of `configured`."""
-        sql = f"SELECT kind, max(at) FROM backup_history WHERE {_IS_OWN} GROUP BY kind"
-        return dict(await self._database.fetch(sql))
+        rows = await self._database.fetch(
+            f"""SELECT kind, max(at) FROM backup_history WHERE {_IS_OWN} GROUP BY kind
+            UNION ALL SELECT 'configured', changed_at FROM backup_schedule"""
+        )
+        return dict(rows)
 
     async def list_scheduled(self) -> list[RecordedBackup]:
         """List the scheduled backups, the last one made first."""
@@ -71,20 +74,17 @@ class BackupHistory:
         await self._writer.run(lambda transaction: _replace(transaction, nothing, "failed", now))
 
     async def load_schedule(self) -> Schedule:
-        sql = f"SELECT name FROM backup_history WHERE kind = 'configured' AND {_IS_OWN}"
-        for (name,) in await self._database.fetch(sql):
-            interval, keep = name.split("/")
-            return Schedule(float(interval), int(keep))
-        return Schedule()
+        rows = await self._database.fetch("SELECT interval_seconds, keep FROM backup_schedule")
+        return Schedule(*rows[0]) if rows else Schedule()
 
     async def save_schedule(self, schedule: Schedule) -> None:
-        """Store a schedule as a name with a slash, which no backup has. Forget any failure."""
-        row, now = RecordedBackup(f"{schedule.interval}/{schedule.keep}", 0, 0), self._clock()
+        """Store a schedule, and forget any failure of the last one."""
+        row = (float(schedule.interval), schedule.keep, float(self._clock()))
 
         async def save(transaction: Transaction) -> None:
-            sql = "DELETE FROM backup_history WHERE kind IN ('configured', 'failed')"
-            await transaction.execute(sql)
-            await _replace(transaction, row, "configured", now)
+            await transaction.execute("DELETE FROM backup_history WHERE kind = 'failed'")
+            await transaction.execute("DELETE FROM backup_schedule")
+            await transaction.execute("INSERT INTO backup_schedule VALUES (?, ?, ?)", row)
 
         await self._writer.run(save)
 

@@ -63,6 +63,7 @@ RESTORE_POLICIES: Mapping[str, RestorePolicy] = {
     "webhooks": RestorePolicy.KEPT,
     "audit_events": RestorePolicy.KEPT,
     "backup_history": RestorePolicy.KEPT,
+    "backup_schedule": RestorePolicy.KEPT,
     "users": RestorePolicy.ACCOUNTS,
     "user_groups": RestorePolicy.ACCOUNTS,
     "members": RestorePolicy.ACCOUNTS,

@@ -638,6 +638,12 @@ _FORMAT_2: Migration = (
         size INTEGER NOT NULL,
         modified_at INTEGER NOT NULL
     )""",
+    # The schedule that an admin has set, in at most one row.
+    """CREATE TABLE backup_schedule (
+        interval_seconds REAL NOT NULL,
+        keep INTEGER NOT NULL,
+        changed_at REAL NOT NULL
+    )""",
     # Replaced texts, compressed: see `storage.read.deltas`. A text is here or in `bodies`.
     # `chain_length` counts this delta and those that depended on it when it was made.
     """CREATE TABLE deltas (

@@ -12,7 +12,7 @@ from storage.db.schema import MIGRATIONS, for_postgres, for_sqlite
 from tests.support.format_samples import CENTURY, FIRST, NOTES, PASSWORD, SECOND, sample_path
 from tests.support.waiting import eventually
 
-DIGESTS = {1: "87b141c4ff5a3d66", 2: "5d8a486cf95121e0"}
+DIGESTS = {1: "87b141c4ff5a3d66", 2: "1606f232f84a752d"}
 """The digest of each format's statements, which can never change once a database has run them."""
 HIVES = NOTES | {"key": "hives.md", "lang": "en"}
 

@@ -112,6 +112,7 @@ async def _fill(path):
         await call(database, "bind_folders", paths={b"files": bytes(files)}, lang=None)
         await call(database, "wait_for_folders")
         await call(database, "create_backup")
+        await call(database, "set_backup_schedule", interval_seconds=0, keep=3)
 
 
 def make():
