@@ -103,7 +103,7 @@ async def open_local_database(
             store.audit.running(),
             _schedule_backups(store),
             TextIndex.open(store, index_folder, index_options) as index,
-            EmbeddingManager.open(store, settings) as embeddings,
+            EmbeddingManager.open(store, settings, erases_history=not keeps_history) as embeddings,
             open_reranker(settings, preload=not is_command) as reranker,
             following_folders(store, settings),
             Converter(*converter_limits).running() as converter,

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Self
 
 from config.settings import Settings
@@ -13,6 +13,7 @@ from mddbd.embedding.remote import RemoteEncoder
 from storage.concurrency import run_shielded
 from storage.db.file_locks import side_path
 from storage.errors import Invalid
+from storage.semantic import checkpoint
 from storage.semantic.index import VectorIndex
 from storage.semantic.tables import EmbeddingConfigs
 from storage.semantic.types import EmbeddingModel
@@ -26,11 +27,12 @@ logger = logging.getLogger(__name__)
 class EmbeddingManager:
     """Owns the vector index of the chosen model, and replaces it when the choice changes."""
 
-    def __init__(self, store: Store, settings: Settings) -> None:
+    def __init__(self, store: Store, settings: Settings, erases_history: bool) -> None:
         self.index: VectorIndex | None = None
         """The open vector index. None while no model is configured."""
         self.configs = EmbeddingConfigs(store.reader, store.writer)
         self._store = store
+        self._erases_history = erases_history
         self._chunk_bytes = settings.embedding_chunk_size
         self._checkpoint_path = side_path(settings.local_path, ".derived") / "vectors.checkpoint"
         self._spec_from_settings = _read_spec(settings)
@@ -40,8 +42,10 @@ class EmbeddingManager:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, store: Store, settings: Settings) -> AsyncIterator[Self]:
-        embeddings = cls(store, settings)
+    async def open(
+        cls, store: Store, settings: Settings, *, erases_history: bool
+    ) -> AsyncIterator[Self]:
+        embeddings = cls(store, settings, erases_history)
         async with supervised("embedding configs", embeddings._follow_other_replicas):
             try:
                 await embeddings.reload()
@@ -75,7 +79,7 @@ class EmbeddingManager:
     async def _reload(self) -> None:
         async with self._reload_lock:
             spec = None if self._is_closed else await self._choose_spec()
-            if spec == (self.index and self.index.model):
+            if self.index and spec == self.index.model:
                 return
             await self._open_index.aclose()
             self.index = None
@@ -84,6 +88,9 @@ class EmbeddingManager:
                     self._store, _create_model(spec), self._chunk_bytes, self._checkpoint_path
                 )
                 self.index = await self._open_index.enter_async_context(opening)
+            elif self._erases_history and not self._is_closed:
+                with suppress(OSError):  # With no index, no purge would reach the checkpoint.
+                    await asyncio.to_thread(checkpoint.delete, self._checkpoint_path)
 
     async def _choose_spec(self) -> PrefixedSpec | None:
         for config in (await self.configs.list_all()).values():

@@ -6,6 +6,7 @@ The functions here also open, check and migrate files other than the live databa
 import asyncio
 import logging
 import sqlite3
+import time
 from collections import defaultdict
 from collections.abc import (
     AsyncGenerator,
@@ -59,6 +60,8 @@ _RESTORE_HINT = "stop every mddbd that uses it, and run `mddbd restore` with a b
 _JOURNAL_SIZE_LIMIT = 8 * 1024 * 1024
 _KEPT_WAL_BYTES = 1024 * 1024
 """A WAL of this size is not worth a checkpoint of its own."""
+_KEPT_WAL_SECONDS = 10
+"""After this, a WAL of any size is emptied. Until then, it and the file may hold erased text."""
 _VACUUM_STEP_PAGES = 256
 _INCREMENTAL = 2
 """The value of `PRAGMA auto_vacuum` with which free pages can be released a few at a time."""
@@ -256,6 +259,7 @@ class SqliteEngine:
         self._write_lock = asyncio.Lock()
         self._has_released_pages = False
         """Whether the file will shrink at the next complete checkpoint."""
+        self._wal_emptied_at = time.monotonic()
         # Last in, first out, so that a quiet server keeps using one warm page cache.
         self._idle_readers = asyncio.LifoQueue[SqliteConnection](len(readers))
         for reader in readers:
@@ -279,6 +283,8 @@ class SqliteEngine:
                 version = await read_format(writer, path)
                 await asyncio.to_thread(restrict_files, path)
                 await _make_durable(writer)
+                # Only some builds of SQLite overwrite deleted rows by default.
+                await writer.execute("PRAGMA secure_delete = ON")
                 old = OldDatabase(writer, partial(_dump, path), partial(corruption_error, path))
                 async with guard(old) if guard and 0 < version < len(MIGRATIONS) else nullcontext():
                     with _translate_errors(path):
@@ -361,10 +367,12 @@ class SqliteEngine:
                     async with self._write_lock:
                         await run_shielded(self._writer.release_pages(_VACUUM_STEP_PAGES))
             wal_bytes = await asyncio.to_thread(_wal_size, self._path)
-            if self._has_released_pages or wal_bytes > max(slack, _KEPT_WAL_BYTES):
+            is_old = time.monotonic() - self._wal_emptied_at > _KEPT_WAL_SECONDS
+            kept_bytes = 0 if is_old else max(slack, _KEPT_WAL_BYTES)
+            if self._has_released_pages or wal_bytes > kept_bytes:
                 async with self._write_lock:
                     if await run_shielded(self._writer.truncate_wal()):
-                        self._has_released_pages = False
+                        self._has_released_pages, self._wal_emptied_at = False, time.monotonic()
         return not self._has_released_pages
 
 

@@ -143,6 +143,13 @@ async def test_a_checkpoint_of_another_model_is_not_used(running, file, provider
         assert set(await ranking(client)) == set(TEXTS.values())
 
 
+async def test_a_server_that_can_purge_and_has_no_model_deletes_the_checkpoint(start, file):
+    for mode, is_kept in (("read", True), ("wr", False)):
+        client = await start(mode=mode)
+        await client.stop()
+        assert file.exists() == is_kept
+
+
 @pytest.mark.sqlite_only("it copies the database file")
 async def test_a_checkpoint_of_a_diverged_history_is_not_used(running, file, tmp_path, rows_read):
     shutil.copy(tmp_path / "test.db", tmp_path / "copy")

@@ -143,7 +143,7 @@ async def test_a_change_of_model_during_shutdown_leaves_nothing_running(provider
     url = provider.settings()["embedding_api_url"]
     config = EmbeddingConfig("c", "", "voyage", None, None, None, url, None, True, 0)
     async with Store.open(tmp_path / "a.db", StoreOptions()) as store:
-        async with EmbeddingManager.open(store, Settings()) as embeddings:
+        async with EmbeddingManager.open(store, Settings(), erases_history=True) as embeddings:
             await embeddings.configs.change(lambda _: {"c": config})
             changing = asyncio.create_task(embeddings.reload())
         await changing

@@ -2,10 +2,13 @@
 
 import asyncio
 import random
+import sqlite3
+import subprocess
 from contextlib import asynccontextmanager
 
 import pytest
 
+from storage.db import sqlite
 from storage.documents import Delete, Move, Put, Update
 from storage.errors import Unavailable
 from storage.read import deltas
@@ -293,3 +296,36 @@ async def test_the_wal_is_emptied_when_writes_pause(path):
         )
         await put(store)
         await eventually(lambda: path.with_name("test.db-wal").stat().st_size == 0)
+
+
+@pytest.mark.parametrize("erasure", ["truncate", "purge"])
+async def test_a_small_erased_text_leaves_the_file_and_the_wal(
+    no_background, path, monkeypatch, erasure
+):
+    def connect_without_secure_delete(*arguments, **options):
+        connection = connect(*arguments, **options)
+        connection.execute("PRAGMA secure_delete = OFF")  # As most builds of SQLite have it.
+        return connection
+
+    def is_on_disk():
+        # Reading the file in this process would drop its locks.
+        return b"hunter2" in subprocess.check_output(["cat", path, f"{path}-wal"])
+
+    connect = sqlite3.connect
+    monkeypatch.setattr(sqlite3, "connect", connect_without_secure_delete)
+    monkeypatch.setattr(sqlite, "_KEPT_WAL_SECONDS", 0)
+    async with Store.open(path) as store:
+        await put(store, text="# Key hunter2\n\n" + "The password is [[hunter2]]. " * 500)
+        await store.compactor.compact()
+        assert is_on_disk()
+        if erasure == "purge":
+            await store.write_one(Delete(at(), purge=True), AUTHOR)
+        else:
+            await put(store)
+            await store.truncate("notes", 1, AUTHOR)
+
+        async def compact_and_look():
+            await store.compactor.compact()
+            return not is_on_disk()
+
+        await eventually(compact_and_look)
