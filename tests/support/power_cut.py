@@ -1,7 +1,7 @@
 """Simulated power cuts: what a folder would hold if everything that was never synced were lost.
 
-A file has the content of its last fsync, or none. Names are lost in two ways: each directory has
-the entries of its last fsync, or every entry has reached the disk ahead of its file's content.
+A file has the content of its last fsync, or none. A directory has the entries of its last fsync,
+unless its current ones have reached the disk early: for no directory, for one, or for all.
 """
 
 import asyncio
@@ -10,6 +10,8 @@ import stat
 import subprocess
 import tempfile
 from contextlib import suppress
+from functools import partial
+from operator import eq
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,8 +55,15 @@ class _Disk:
         )
 
     def images(self):
-        synced_names = self._walk(self._root, lambda inode: self._synced.get(inode, {}))
-        return frozenset(synced_names), frozenset(self._walk(self._root, self._list))
+        def image(early):
+            def list_entries(inode):
+                return self._list(inode) if early(inode) else self._synced.get(inode, {})
+
+            return frozenset(self._walk(self._root, list_entries))
+
+        yield image(lambda inode: True)  # This also finds the new directories.
+        for alone in (None, *filter(self._is_folder, self._open)):
+            yield image(partial(eq, alone))
 
     def close(self):
         for descriptor in self._open.values():
