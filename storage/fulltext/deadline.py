@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TypeVar
 
 from storage.concurrency import QueueLimit
@@ -71,12 +72,15 @@ class SearchExecutor:
             _MAX_WAITING, "too many long searches are waiting: try again shortly"
         )
 
-    async def run(self, work: Callable[[], _Result], deadline: Deadline) -> _Result:
-        deadline.set_cost_limit(_MAX_INLINE_COST)
-        try:
-            return work()
-        except _InlineCostExceeded:
-            deadline.set_cost_limit(float("inf"))
+    async def run(
+        self, work: Callable[[], _Result], deadline: Deadline, *, is_long: bool = False
+    ) -> _Result:
+        """Run the work. If it `is_long`, no attempt is made on the event loop."""
+        if not is_long:
+            deadline.set_cost_limit(_MAX_INLINE_COST)
+            with suppress(_InlineCostExceeded):
+                return work()
+        deadline.set_cost_limit(math.inf)
         with self._queue.admit():
             try:
                 return await asyncio.get_running_loop().run_in_executor(self._threads, work)

@@ -56,6 +56,8 @@ from storage.supervisor import supervised
 
 _BODY_BATCH_BYTES = 4 << 20
 """The most bytes of document bodies that are loaded at once for snippets."""
+_MAX_INLINE_DOCUMENTS = 100_000
+"""In a larger index, most searches would only start on the event loop and then start again."""
 _SUGGESTION_SHARE = 0.2
 """The fraction of a search's time limit that spelling correction may use."""
 
@@ -188,7 +190,9 @@ class _Search:
             else []
         )
         ranking = await self._executor.run(
-            lambda: self._ranker(query).rank(expansion), self.deadline
+            lambda: self._ranker(query).rank(expansion),
+            self.deadline,
+            is_long=self._snapshot.row_count > _MAX_INLINE_DOCUMENTS,
         )
         correction = None if ranking.total else await self._suggest_spelling(query, ranking.words)
         return SearchResult(

@@ -28,7 +28,7 @@ from storage.fulltext.segment.merge import choose_merge, merge_segments
 from storage.markdown import model
 from storage.store import Store
 
-FORMAT = 8
+FORMAT = 9
 """The index format version. A change of analysis, passages or arrays raises it, to rebuild."""
 
 _CHECKPOINT = "checkpoint.json"

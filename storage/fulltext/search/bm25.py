@@ -261,7 +261,9 @@ class Scorer:
 
 
 def _saturate_frequencies(frequencies: Floats) -> Floats:
-    return frequencies * (K1 + 1) / (frequencies + K1)
+    saturated = frequencies * (K1 + 1)
+    saturated /= frequencies + K1
+    return saturated
 
 
 def _sum_weights(weighted: Iterable[tuple[Clause, float]]) -> dict[Clause, float]:

@@ -8,7 +8,7 @@ import fnmatch
 import re
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -31,6 +31,7 @@ from storage.fulltext.segment.arrays import (
     Mask,
     PackedStrings,
     cumulative_bounds,
+    run_starts,
 )
 from storage.fulltext.segment.encoding import PositionBlocks, decode_position_sums
 from storage.fulltext.segment.format import Segment, TermDictionary, stem_key
@@ -142,14 +143,17 @@ class TermPostings:
     _term_ranges: list[_TermRange]
     _expansions: list[_Expansion]
     _expansion_sizes: list[int]
-    _positions: tuple[Ints | PositionBlocks, Ints] | None = None
+    _range_bounds: Ints
+    """The bounds of each term range's postings."""
+    _position_count: int
+    _decoded: tuple[Ints, Ints] | None = None
 
     @property
     def nbytes(self) -> int:
         """The approximate memory used, including positions that have not been read yet."""
-        count = int(self.counts.sum())
-        position_bytes = (4 if count <= _MAX_DECODED_POSITIONS else 2) * count
-        return 18 * len(self.texts) + position_bytes + 200 * len(self._expansions)
+        is_kept = self._position_count <= _MAX_DECODED_POSITIONS
+        position_bytes = 4 * (len(self.texts) + self._position_count) if is_kept else 0
+        return 14 * len(self.texts) + position_bytes + 200 * len(self._expansions)
 
     def locations(self, wanted: Mask, deadline: Deadline) -> Ints:
         """Return the term's locations in the wanted texts, in ascending order."""
@@ -169,34 +173,48 @@ class TermPostings:
         selected = wanted.take(self.texts).nonzero()[0]
         if not len(selected):
             return selected, selected
-        positions, bounds = self._read_positions(deadline)
         counts = self.counts.take(selected).astype(np.int64)
-        firsts, ends = bounds.take(selected), counts.cumsum()
+        ends = counts.cumsum()
         deadline.charge(4 * (total := int(ends[-1])))
-        if isinstance(positions, PositionBlocks):
-            deadline.charge(4 * total + PYTHON_STEP * (len(selected) + 20))
-            sums, firsts = positions.decode(firsts.astype(np.int64), counts)
+        if self._position_count <= _MAX_DECODED_POSITIONS:
+            sums, bounds = self._decode_all(deadline)
+            firsts = bounds.take(selected)
         else:
-            sums = positions
+            sums, firsts = self._decode_some(selected, counts, deadline)
         indexes = (firsts + counts - ends).repeat(counts)
         indexes += np.arange(1, total + 1)
         locations = (self.texts.take(selected) << POSITION_BITS).repeat(counts)
         locations |= sums.take(indexes) - sums.take(firsts).repeat(counts)
         return selected, locations
 
-    def _read_positions(self, deadline: Deadline) -> tuple[Ints | PositionBlocks, Ints]:
-        """Return all the positions, as sums if they are few, and the bounds of each posting's."""
-        if self._positions is None:
+    def _decode_all(self, deadline: Deadline) -> tuple[Ints, Ints]:
+        """Return `decode_position_sums` of all the postings, and the bounds of each one's share."""
+        if self._decoded is None:
+            deadline.charge(3 * self._position_count + 10 * PYTHON_STEP * len(self._term_ranges))
+            encoded = np.concatenate(list(map(_read_encoded, self._term_ranges)))
             bounds = cumulative_bounds(self.counts).astype(np.uint32)
-            is_few = (count := int(bounds[-1])) <= _MAX_DECODED_POSITIONS
-            cost = 3 * count if is_few else count // 4
-            deadline.charge(cost + 10 * PYTHON_STEP * len(self._term_ranges))
-            parts = list(map(_read_encoded, self._term_ranges))
-            positions = (
-                decode_position_sums(np.concatenate(parts)) if is_few else PositionBlocks(parts)
-            )
-            self._positions = positions, bounds
-        return self._positions
+            self._decoded = decode_position_sums(encoded), bounds
+        return self._decoded
+
+    def _decode_some(self, selected: Ints, counts: Ints, deadline: Deadline) -> tuple[Ints, Ints]:
+        """Return sums that cover the selected postings, and where each one's share starts.
+
+        Only the term ranges that have one of those postings are read.
+        """
+        owners = self._range_bounds.searchsorted(selected, side="right") - 1
+        needed = owners.take(run_starts(owners))
+        starts, ends = self._range_bounds.take(needed), self._range_bounds.take(needed + 1)
+        spans = map(slice, starts.tolist(), ends.tolist())
+        bounds = cumulative_bounds(np.concatenate([self.counts[span] for span in spans]))
+        steps = len(selected) + 10 * len(needed) + 40
+        deadline.charge(int(bounds[-1]) // 4 + 4 * int(counts.sum()) + PYTHON_STEP * steps)
+        blocks = PositionBlocks(
+            [_read_encoded(self._term_ranges[index]) for index in needed.tolist()]
+        )
+        skipped = starts - cumulative_bounds(ends - starts)[:-1]
+        return blocks.decode(
+            bounds.take(selected - skipped.take(needed.searchsorted(owners))), counts
+        )
 
     def names(self, wanted: Mask, deadline: Deadline) -> Iterator[tuple[int, str]]:
         """Yield each wanted text that has the term, with the name of the expansion found there."""
@@ -253,7 +271,7 @@ class PostingsReader:
         term_ranges: list[_TermRange] = []
         matches: list[_Expansion] = []
         sizes: list[int] = []
-        texts: list[Ints] = [NO_INTS]
+        texts: list[tuple[Ints, int]] = []
         counts: list[Ints] = [np.empty(0, np.uint8)]
         remaining = MAX_POSTINGS - self._postings_read
         stem_keys = self._stem_keys(term)
@@ -265,14 +283,25 @@ class PostingsReader:
                 deadline.charge(span.stop - span.start + 20 * PYTHON_STEP)
                 if (remaining := remaining - (span.stop - span.start)) < 0:
                     raise TooLarge("the query matches too many words: use fewer or longer ones")
-                texts.append(np.add(segment.postings.texts[span], base, dtype=np.int64))
+                texts.append((segment.postings.texts[span], base))
                 counts.append(segment.postings.counts[span])
                 term_ranges.append(_TermRange(segment, terms))
                 matches += (expansions[term_id] for term_id in terms)
                 sizes += (end - start for start, end in pairwise(bounds))
         weights = np.array([match.weight for match in matches], np.float32).repeat(sizes)
+        range_bounds = [0, *accumulate(len(own) for own, _ in texts)]
+        all_texts, all_counts = np.empty(range_bounds[-1], np.int64), np.concatenate(counts)
+        for (own, base), (start, end) in zip(texts, pairwise(range_bounds), strict=True):
+            np.add(own, base, out=all_texts[start:end], dtype=np.int64)
         return TermPostings(
-            np.concatenate(texts), np.concatenate(counts), weights, term_ranges, matches, sizes
+            all_texts,
+            all_counts,
+            weights,
+            term_ranges,
+            matches,
+            sizes,
+            np.array(range_bounds),
+            int(all_counts.sum()),
         )
 
     def _stem_keys(self, term: Term) -> list[bytes]:

@@ -1,8 +1,10 @@
 """NumPy helpers for tables that are stored as flat arrays."""
 
+import zlib
 from bisect import bisect_left
 from collections.abc import Sequence
-from itertools import pairwise
+from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -17,6 +19,9 @@ NO_FLOATS: Floats = np.empty(0, np.float64)
 
 
 _SAMPLE_INTERVAL = 16
+_BLOCK_STRINGS = 32
+_RAW_DEFLATE = -10
+"""Deflate with no header, and a window that suits a block."""
 
 
 class Column(Protocol):
@@ -64,7 +69,7 @@ class PackedStrings:
 
     def between(self, low: bytes, high: bytes) -> range:
         """Return the few rows from `low` up to `high`. The strings must be sorted."""
-        start = end = self._bisect(low)
+        start = end = self.bisect(low)
         packed, bounds = self.packed, self._bounds
         while end < len(bounds) - 1 and packed[bounds[end] : bounds[end + 1]] < high:
             end += 1
@@ -72,9 +77,9 @@ class PackedStrings:
 
     def starting_with(self, prefix: bytes) -> range:
         """Return the rows that start with `prefix`. The strings must be sorted UTF-8."""
-        return range(self._bisect(prefix), self._bisect(prefix + b"\xff"))
+        return range(self.bisect(prefix), self.bisect(prefix + b"\xff"))
 
-    def _bisect(self, item: bytes) -> int:
+    def bisect(self, item: bytes) -> int:
         """Return the first row that is not less than `item`."""
         packed, bounds = self.packed, self._bounds
         high = bisect_left(self._samples, item) * _SAMPLE_INTERVAL
@@ -86,6 +91,56 @@ class PackedStrings:
             else:
                 high = middle
         return low
+
+
+@dataclass(frozen=True, slots=True)
+class BlockStrings:
+    """Sorted UTF-8 strings in compressed blocks, of which only the index needs to be in memory."""
+
+    firsts: PackedStrings
+    """The first string of each block."""
+    block_bounds: Ints
+    blocks: Column
+
+    @classmethod
+    def pack(cls, items: Sequence[bytes]) -> Self:
+        blocks = [
+            zlib.compress(b"\xff".join(items[start : start + _BLOCK_STRINGS]), 1, _RAW_DEFLATE)
+            for start in range(0, len(items), _BLOCK_STRINGS)
+        ]
+        return cls(
+            PackedStrings.pack(items[::_BLOCK_STRINGS]),
+            narrow(cumulative_bounds(byte_lengths(blocks))),
+            np.frombuffer(b"".join(blocks), np.uint8),
+        )
+
+    def __getitem__(self, row: int) -> bytes:
+        block, place = divmod(row, _BLOCK_STRINGS)
+        return self._read_block(block)[place]
+
+    def to_objects(self) -> NDArray[np.object_]:
+        blocks = map(self._read_block, range(len(self.firsts)))
+        return np.fromiter(chain.from_iterable(blocks), np.object_)
+
+    def between(self, low: bytes, high: bytes) -> range:
+        """Return the rows from `low` up to `high`."""
+        if not len(self.firsts):
+            return range(0)
+        base, items = self._find_block(low)
+        start = base + bisect_left(items, low)
+        if items[-1] < high:
+            base, items = self._find_block(high)
+        return range(start, base + bisect_left(items, high))
+
+    def _find_block(self, item: bytes) -> tuple[int, list[bytes]]:
+        """Return the first row and the strings of the block in which `item` would be."""
+        block = max(self.firsts.bisect(item) - 1, 0)
+        return block * _BLOCK_STRINGS, self._read_block(block)
+
+    def _read_block(self, block: int) -> list[bytes]:
+        bounds = self.block_bounds.data
+        compressed = self.blocks[bounds[block] : bounds[block + 1]]
+        return zlib.decompress(compressed.data, _RAW_DEFLATE).split(b"\xff")
 
 
 def narrow(values: Ints) -> Ints:

@@ -22,6 +22,7 @@ import orjson
 
 from storage.documents import Document
 from storage.fulltext.segment.arrays import (
+    BlockStrings,
     Column,
     Ints,
     Mask,
@@ -71,7 +72,7 @@ class TermDictionary:
     """A segment's terms, which can be looked up by stem or by word."""
 
     languages: PackedStrings
-    stems: PackedStrings
+    stems: BlockStrings
     """The sorted results of `stem_key`."""
     stem_bounds: Ints
     """The bounds of each stem's terms."""
@@ -88,7 +89,7 @@ class TermDictionary:
         order = sorted(range(len(words)), key=words.__getitem__)
         return cls(
             languages=PackedStrings.pack(sorted({stem.partition(_SEPARATOR)[0] for stem in stems})),
-            stems=PackedStrings.pack(list(stems)),
+            stems=BlockStrings.pack(list(stems)),
             stem_bounds=narrow(cumulative_bounds(np.fromiter(stems.values(), np.int64))),
             words=PackedStrings.pack([words[term] for term in order]),
             word_terms=narrow(np.array(order, np.int64)),

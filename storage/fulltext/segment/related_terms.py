@@ -40,7 +40,7 @@ def find_related_terms(
         related = related_words(word, language, partial(has_stem, language))
         if not (related and related.substrings):
             continue
-        stem_rows = stems.starting_with(stem_key(language, "")[:-1])
+        stem_rows = stems.between(prefix := stem_key(language, "")[:-1], prefix + b"\xff")
         first, end = dictionary.stem_bounds[[stem_rows.start, stem_rows.stop]]
         rows = np.unique(np.concatenate(list(map(rows_containing, related.substrings))))
         for row, term in zip(rows.tolist(), dictionary.word_terms[rows].tolist(), strict=True):

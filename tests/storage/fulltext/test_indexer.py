@@ -12,6 +12,7 @@ import pytest
 from storage.documents import DocumentRef, SetExpiry
 from storage.errors import Indexing, Unavailable
 from storage.fulltext.indexer import worker
+from storage.fulltext.search import postings
 from storage.fulltext.types import HighlightOptions
 from tests.support.fulltext import LARGE, IndexedStore, delete, filler, put
 
@@ -71,6 +72,26 @@ async def test_several_processes_share_a_large_write(indexed, monkeypatch):
         assert await indexed.found(word) == keys
     assert not await indexed.found("amber")
     assert await indexed.index.check() == []
+
+
+async def test_decoding_only_some_positions_changes_no_result(indexed, monkeypatch):
+    chance = random.Random(0)
+    for batch in range(3):
+        texts = (
+            " ".join(chance.choices([*WORDS, "elms"], k=chance.randint(1, 300))) for _ in range(30)
+        )
+        await indexed.write_to_disk(*(put(f"{batch}-{n}", text) for n, text in enumerate(texts)))
+
+    async def results():
+        await indexed.reopen_index()
+        options = {"limit": 3, "max_passages": 2, "highlight": HighlightOptions()}
+        queries = ("elm", "elm fern", '"amber birch elms"', "e* dune")
+        return [(await indexed.search(query, **options)).hits for query in queries]
+
+    expected = await results()
+    assert all(expected)
+    monkeypatch.setattr(postings, "_MAX_DECODED_POSITIONS", 0)
+    assert repr(await results()) == repr(expected)
 
 
 async def test_each_of_many_writers_finds_its_own_write(indexed):

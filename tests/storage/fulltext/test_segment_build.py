@@ -1,6 +1,7 @@
 """The segment builder: its analysis cache, its shortcuts and its encodings."""
 
 import random
+from bisect import bisect_left
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from storage.analysis.tokenizer import tokenize_runs
 from storage.documents import Document
 from storage.fulltext.segment import build, encoding, files
+from storage.fulltext.segment.arrays import BlockStrings
 
 
 @pytest.mark.parametrize("chunk", ["0f" * 6000, "窯" * 800], ids=["long", "many tokens"])
@@ -89,3 +91,15 @@ def test_some_postings_are_decoded_without_the_rest(seed):
         for index, start in zip(wanted, starts, strict=True):
             positions = sums[start + 1 :][: counts[index]] - sums[start]
             assert positions.tolist() == postings[index].tolist()
+
+
+@pytest.mark.parametrize("count", [0, 1, 32, 33, 200])
+def test_strings_in_blocks_are_found_as_in_a_list(count):
+    items = [b"%03d" % (2 * number + 1) for number in range(count)]
+    strings = BlockStrings.pack(items)
+    assert list(strings.to_objects()) == [strings[row] for row in range(count)] == items
+    for low in range(2 * count + 2):
+        for width in (0, 1, 2, 100):
+            bounds = b"%03d" % low, b"%03d" % (low + width)
+            found = strings.between(*bounds)
+            assert [found.start, found.stop] == [bisect_left(items, bound) for bound in bounds]
