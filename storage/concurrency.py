@@ -1,10 +1,12 @@
 """Concurrency primitives that keep the event loop responsive and every queue bounded."""
 
 import asyncio
+import threading
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
@@ -18,6 +20,8 @@ _Result = TypeVar("_Result")
 
 INLINE_BYTES = 32 * 1024
 """The most text that is parsed on the event loop. Anything larger goes to a thread."""
+
+_OFFLOAD_CANCELLED: ContextVar[threading.Event] = ContextVar("offload_cancelled")
 
 _MAX_COALESCED_KEYS = 64
 _TIME_SLICE_SECONDS = 0.002
@@ -111,8 +115,31 @@ class KeyedLocks(Generic[_LockKey]):
 
 
 async def offload_if(is_long: bool, work: Callable[[], _Result]) -> _Result:
-    """Run indivisible work in a thread if it is long, and otherwise on the event loop."""
-    return await asyncio.to_thread(work) if is_long else work()
+    """Run indivisible work in a thread if it is long, and otherwise on the event loop.
+
+    If the caller is cancelled, the work stops at its next item from `cancellable`.
+    """
+    if not is_long:
+        return work()
+    cancelled = threading.Event()
+
+    def run() -> _Result:
+        _OFFLOAD_CANCELLED.set(cancelled)  # The thread has a copy of the context.
+        return work()
+
+    try:
+        return await asyncio.to_thread(run)
+    finally:
+        cancelled.set()
+
+
+def cancellable(items: Iterable[_Item]) -> Iterator[_Item]:
+    """Iterate, and raise `CancelledError` once the caller of this `offload_if` has gone."""
+    cancelled = _OFFLOAD_CANCELLED.get(None)
+    for item in items:
+        if cancelled and cancelled.is_set():
+            raise asyncio.CancelledError
+        yield item
 
 
 class TimeSlice:

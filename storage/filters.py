@@ -4,6 +4,7 @@ A filter is parsed into conditions, which alone define what its operators mean. 
 full-text index only look up the documents that have some values.
 """
 
+import heapq
 import math
 import operator
 import re
@@ -15,6 +16,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from storage import tags
+from storage.concurrency import cancellable
 from storage.documents import Document
 from storage.errors import Invalid, TooLarge
 
@@ -32,6 +34,7 @@ _COMPARISONS: Mapping[str, Callable[[Any, Any], bool]] = {
 }
 _OPERATORS = ("in", "not", "prefix", "contains", *_COMPARISONS, "exists")
 _MAX_SECONDS = 2**62
+_SORTED_RUN = 10_000
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,40}")
 _DECIMAL = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?")
@@ -107,30 +110,44 @@ def check_size(name_count: int, value_count: int) -> None:
         raise TooLarge(f"a meta filter takes at most {MAX_NAMES} names and {MAX_VALUES:,} values")
 
 
-def order_by_values(values: Mapping[int, Sequence[str]], *, ascending: bool) -> list[int]:
-    """Order documents by their values of one meta field. Ties keep the order of the mapping.
+def order_by_values(rows: Sequence[tuple[int, str | None]], *, ascending: bool) -> Iterator[int]:
+    """Order documents, each given with each of its values of one meta field. Ties keep their order.
 
     In either direction, numbers or dates come first, then text, then documents without a value.
     Among dates, a number is a year or a Unix time. Of several values, the one that sorts first
     counts.
     """
-    distinct = {value for own in values.values() for value in own if value.strip()}
-    amounts = {value: parse_number(value) for value in distinct}
-    if any(amount is None and parse_time(value) is not None for value, amount in amounts.items()):
-        amounts = {value: parse_time(value) for value in distinct}
-    measured = {value: amount for value, amount in amounts.items() if amount is not None}
-    texts = {value: _fold(value) for value in distinct.difference(measured)}
-    keys = [
-        *sorted(set(measured.values()), reverse=not ascending),
-        *sorted(set(texts.values()), reverse=not ascending),
-    ]
-    key_ranks = {key: rank for rank, key in enumerate(keys)}
-    ranks = {value: key_ranks[key] for value, key in (measured | texts).items()}
-    last = len(keys)
-    return sorted(
-        values,
-        key=lambda number: min((ranks.get(value, last) for value in values[number]), default=last),
+    distinct = {value for _, value in rows if value and value.strip()}
+    amounts = {value: parse_number(value) for value in cancellable(distinct)}
+    if any(
+        amounts[value] is None and parse_time(value) is not None for value in cancellable(distinct)
+    ):
+        amounts = {value: parse_time(value) for value in cancellable(distinct)}
+    measured: dict[int, float] = {}
+    texts: dict[int, str] = {}
+    first = min if ascending else max
+    for number, value in cancellable(rows):
+        if value is None or value not in amounts:
+            continue
+        if (amount := amounts[value]) is not None:
+            measured[number] = first(amount, measured.get(number, amount))
+        else:
+            texts[number] = first(text := _fold(value), texts.get(number, text))
+    yield from _order_by_key(measured, reverse=not ascending)
+    yield from _order_by_key(
+        {n: text for n, text in texts.items() if n not in measured}, reverse=not ascending
     )
+    yield from {n: None for n, _ in rows if n not in measured and n not in texts}
+
+
+def _order_by_key(keys: Mapping[int, Any], *, reverse: bool) -> Iterator[int]:
+    """Merge short sorted runs, since one long sort would hold the GIL throughout."""
+    numbers, key = list(keys), keys.__getitem__
+    runs = [
+        sorted(numbers[start : start + _SORTED_RUN], key=key, reverse=reverse)
+        for start in range(0, len(numbers), _SORTED_RUN)
+    ]
+    return cancellable(heapq.merge(*runs, key=key, reverse=reverse))
 
 
 def parse_number(text: str) -> float | None:

@@ -1,7 +1,6 @@
 """Document queries: lookup by ref, filtered listings, counts, and bulk reads for the indexers."""
 
 import sys
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -10,9 +9,11 @@ from itertools import chain, islice
 from typing import NamedTuple, Protocol, TypeGuard
 from unicodedata import normalize
 
+import orjson
+
 from storage import filters
 from storage.analysis.translations import fold_lang
-from storage.concurrency import Coalescer, batched, offload_if
+from storage.concurrency import Coalescer, batched, cancellable, offload_if
 from storage.db.engine import Reader, Row, in_chunks, placeholders
 from storage.documents import (
     MAX_NAME_BYTES,
@@ -182,8 +183,10 @@ class DocumentReader:
     ) -> list[Document]:
         """Return one page of the selected documents, without their bodies."""
         if isinstance(sort, MetaSort):
-            numbers = await self._order_by_meta(selection, sort.name, ascending=ascending)
-            return await self.by_number(numbers[offset : offset + limit], with_body=False)
+            numbers = await self._order_by_meta(
+                selection, sort.name, offset, limit, ascending=ascending
+            )
+            return await self.by_number(numbers, with_body=False)
         condition, parameters = await self.where(selection)
         direction = "ASC" if ascending else "DESC"
         order = ", ".join(f"{column} {direction}" for column in _SORT_COLUMNS[sort])
@@ -196,7 +199,7 @@ class DocumentReader:
         return await self._documents_from_rows(rows)
 
     async def _order_by_meta(
-        self, selection: Selection, name: str, *, ascending: bool
+        self, selection: Selection, name: str, offset: int, limit: int, *, ascending: bool
     ) -> list[int]:
         if selection.deleted:
             raise Invalid("deleted documents cannot be sorted by meta")
@@ -209,10 +212,8 @@ class DocumentReader:
         )
 
         def order() -> list[int]:
-            values = defaultdict(list)
-            for number, value in rows:
-                values[number].append(value or "")
-            return filters.order_by_values(values, ascending=ascending)
+            ordered = filters.order_by_values(rows, ascending=ascending)
+            return list(islice(ordered, min(offset, len(rows)), min(offset + limit, len(rows))))
 
         return await offload_if(len(rows) > _INLINE_VALUES, order)
 
@@ -407,7 +408,7 @@ class DocumentReader:
             parameters += prefixes
         if selection.numbers is not None:
             terms.append(_HAS_NUMBER)
-            parameters.append("{" + ",".join([f'"{n}":0' for n in selection.numbers]) + "}")
+            parameters.append(_as_json_keys(selection.numbers))
         for condition in (*_exact_conditions(selection.filter_meta), *selection.conditions):
             term, operands = _condition_sql(condition)
             terms.append(term)
@@ -541,6 +542,12 @@ def _key_suffix_sql(prefix: str) -> tuple[str, list[object]]:
     return f"CASE {' '.join([case] * len(variants))} END", parameters
 
 
+def _as_json_keys(numbers: Collection[int]) -> str:
+    """Return the parameter of `_HAS_NUMBER`. Formatting each number would be ten times slower."""
+    keys = orjson.dumps(list(numbers))[1:-1].decode().replace(",", '":0,"')
+    return f'{{"{keys}":0}}' if keys else "{}"
+
+
 def _exact_conditions(filter_meta: Mapping[str, Sequence[str]]) -> list[MetaCondition]:
     """Return the conditions of `Selection.filter_meta`, or raise `TooLarge`."""
     conditions = filters.from_filter_meta(filter_meta)
@@ -561,7 +568,7 @@ def _find_passing(rows: Iterable[Row], condition: MetaCondition) -> set[int]:
     """Return the documents that pass a condition's test, given each with each of its values."""
     assert condition.test
     passes = cache(condition.test)
-    return {number for number, value in rows if passes(value)}
+    return {number for number, value in cancellable(rows) if passes(value)}
 
 
 def _condition_sql(condition: Condition) -> tuple[str, Sequence[object]]:

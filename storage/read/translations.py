@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from storage.analysis.translations import fold_lang, matches_langs, translation_key
-from storage.concurrency import offload_if
+from storage.concurrency import cancellable, offload_if
 from storage.db.engine import Reader, Row, placeholders
 from storage.filters import parse_time
 from storage.read.documents import DocumentReader, Selection
@@ -70,6 +70,15 @@ async def list_gaps(
     if the collection has none, in its commonest.
     """
     condition, parameters = await documents.where(Selection(selection.collections), reads_meta=True)
+    counted = await database.fetch(
+        f"""SELECT d.lang, count(*) FROM documents d WHERE {condition}
+        GROUP BY d.lang ORDER BY min(d.key), d.lang""",
+        parameters,
+    )
+    source, targets = _choose_languages(dict(counted), selection.langs, default_lang)
+    if not targets:
+        await documents.where(selection)  # An invalid selection is still refused.
+        return GapPage(source, [], Counter())
     rows = await database.fetch(
         f"""SELECT d.number, d.key, d.lang, d.added_at, coalesce(b.at, r.at), r.body, c.commit_id
         FROM documents d JOIN revisions r ON r.revision = d.revision
@@ -87,12 +96,13 @@ async def list_gaps(
     chosen = set(await documents.numbers(replace(selection, langs=())))
 
     def compare() -> GapPage:
-        versions = list(map(_Version._make, rows))
-        source, targets = _choose_languages(versions, selection.langs, default_lang)
-        originals = [each for each in versions if each.number in chosen and _is_in(each, source)]
+        versions = list(map(_Version._make, cancellable(rows)))
+        originals = [
+            each for each in cancellable(versions) if each.number in chosen and _is_in(each, source)
+        ]
         gaps: list[TranslationGap] = []
         counts, passed = Counter[tuple[str, TranslationState]](), 0
-        for gap in _find_gaps(originals, versions, targets, _Evidence(meta)):
+        for gap in cancellable(_find_gaps(originals, versions, targets, _Evidence(meta))):
             counts[gap.lang, gap.state] += 1
             if state in (None, gap.state):
                 gaps += [gap] if passed in page else ()
@@ -132,10 +142,9 @@ def _is_in(version: _Version, lang: str) -> bool:
 
 
 def _choose_languages(
-    versions: Sequence[_Version], wanted: Sequence[str], default: str
+    counts: Mapping[str, int], wanted: Sequence[str], default: str
 ) -> tuple[str, list[str]]:
     """Return the language of the originals, and those to check. A wanted one may have no page."""
-    counts = Counter(version.lang for version in versions)
     present = {fold_lang(lang): lang for lang in sorted(counts, key=counts.__getitem__)}
     source = present.get(fold_lang(default)) or next(reversed(present.values()), default)
     targets = {lang for lang in present.values() if not wanted or matches_langs(lang, wanted)}
@@ -150,9 +159,9 @@ def _find_gaps(
     evidence: _Evidence,
 ) -> Iterator[TranslationGap]:
     pages: Mapping[str, dict[str, _Version]] = defaultdict(dict)
-    for version in versions:
+    for version in cancellable(versions):
         pages[fold_lang(version.lang)][_page_key(version)] = version
-    keys = list(map(_page_key, originals))
+    keys = list(map(_page_key, cancellable(originals)))
     for lang in targets:
         translations = [pages[fold_lang(lang)].get(key) for key in keys]
         for original, found in zip(originals, translations, strict=True):

@@ -2,10 +2,13 @@
 
 import asyncio
 import threading
+import time
+from contextlib import suppress
 
 import pytest
 
 from mddbd.operations.registry import OPERATIONS
+from storage.concurrency import cancellable, offload_if
 from storage.errors import TimedOut
 from storage.fulltext.deadline import Deadline, SearchExecutor
 from storage.read.documents import DocumentReader
@@ -59,3 +62,19 @@ async def test_a_cancelled_search_stops_in_its_thread():
     resumed.set()
     await asyncio.wait_for(stopped.wait(), TIMEOUT)
     executor.close()
+
+
+async def test_cancelled_work_stops_in_its_thread():
+    started, stopped, loop = asyncio.Event(), asyncio.Event(), asyncio.get_running_loop()
+    give_up = time.monotonic() + 2 * TIMEOUT
+
+    def work():
+        loop.call_soon_threadsafe(started.set)
+        with suppress(asyncio.CancelledError):
+            any(now > give_up for now in cancellable(iter(time.monotonic, None)))
+        loop.call_soon_threadsafe(stopped.set)
+
+    working = asyncio.create_task(offload_if(True, work))
+    await started.wait()
+    working.cancel()
+    await asyncio.wait_for(stopped.wait(), TIMEOUT)

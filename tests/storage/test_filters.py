@@ -189,9 +189,11 @@ def test_only_decimal_numbers_are_numbers():
         ([["5"], ["1", "9"]], [1, 0], [1, 0]),
     ],
 )
-def test_values_sort_as_what_they_are(values, ascending, descending):
-    assert order_by_values(dict(enumerate(values)), ascending=True) == ascending
-    assert order_by_values(dict(enumerate(values)), ascending=False) == descending
+def test_values_sort_as_what_they_are(monkeypatch, values, ascending, descending):
+    monkeypatch.setattr("storage.filters._SORTED_RUN", 2)
+    rows = [(number, value) for number, own in enumerate(values) for value in own or [None]]
+    assert list(order_by_values(rows, ascending=True)) == ascending
+    assert list(order_by_values(rows, ascending=False)) == descending
 
 
 async def test_a_listing_pages_in_the_order_of_a_meta_field(indexed):

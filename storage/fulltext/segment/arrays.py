@@ -114,9 +114,11 @@ class BlockStrings:
             np.frombuffer(b"".join(blocks), np.uint8),
         )
 
-    def __getitem__(self, row: int) -> bytes:
-        block, place = divmod(row, _BLOCK_STRINGS)
-        return self._read_block(block)[place]
+    def take(self, rows: Sequence[int]) -> list[bytes]:
+        blocks = {
+            block: self._read_block(block) for block in {row // _BLOCK_STRINGS for row in rows}
+        }
+        return [blocks[row // _BLOCK_STRINGS][row % _BLOCK_STRINGS] for row in rows]
 
     def to_objects(self) -> NDArray[np.object_]:
         blocks = map(self._read_block, range(len(self.firsts)))

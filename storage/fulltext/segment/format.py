@@ -111,8 +111,8 @@ class TermDictionary:
         terms = self.word_terms[np.array(word_rows)]
         stem_rows = (self.stem_bounds.searchsorted(terms, side="right") - 1).tolist()
         return [
-            self.stems[stem_row][:-1].partition(_BEFORE_SPELLING)[2] or self.words[row]
-            for row, stem_row in zip(word_rows, stem_rows, strict=True)
+            stem[:-1].partition(_BEFORE_SPELLING)[2] or self.words[row]
+            for row, stem in zip(word_rows, self.stems.take(stem_rows), strict=True)
         ]
 
 

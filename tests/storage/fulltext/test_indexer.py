@@ -86,12 +86,16 @@ async def test_decoding_only_some_positions_changes_no_result(indexed, monkeypat
         await indexed.reopen_index()
         options = {"limit": 3, "max_passages": 2, "highlight": HighlightOptions()}
         queries = ("elm", "elm fern", '"amber birch elms"', "e* dune")
-        return [(await indexed.search(query, **options)).hits for query in queries]
+        return [
+            (hit.document.key, hit.highlights, [list(p.matches) for p in hit.passages])
+            for query in queries
+            for hit in (await indexed.search(query, **options)).hits
+        ]
 
     expected = await results()
-    assert all(expected)
+    assert len(expected) == 12
     monkeypatch.setattr(postings, "_MAX_DECODED_POSITIONS", 0)
-    assert repr(await results()) == repr(expected)
+    assert await results() == expected
 
 
 async def test_each_of_many_writers_finds_its_own_write(indexed):

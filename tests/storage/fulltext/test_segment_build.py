@@ -97,7 +97,7 @@ def test_some_postings_are_decoded_without_the_rest(seed):
 def test_strings_in_blocks_are_found_as_in_a_list(count):
     items = [b"%03d" % (2 * number + 1) for number in range(count)]
     strings = BlockStrings.pack(items)
-    assert list(strings.to_objects()) == [strings[row] for row in range(count)] == items
+    assert list(strings.to_objects()) == strings.take(range(count)) == items
     for low in range(2 * count + 2):
         for width in (0, 1, 2, 100):
             bounds = b"%03d" % low, b"%03d" % (low + width)
