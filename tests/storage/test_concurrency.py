@@ -105,7 +105,7 @@ async def test_timeouts_that_share_a_timer_each_get_their_whole_time():
     async def seconds_until_timeout(delay):
         await asyncio.sleep(delay)
         started = loop.time()
-        with pytest.raises(TimeoutError):
+        with pytest.raises(TimeoutError):  # noqa: PT012
             async with asyncio.timeout(None) as timeout:
                 timer.start(timeout)
                 await asyncio.Future()
