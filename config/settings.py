@@ -184,6 +184,11 @@ class Settings(BaseModel):
     git_timeout: Timeout = _owner_setting(
         "10m", "Time limit of one git command, such as a fetch or a push.", "git.timeout"
     )
+    git_max_bytes: PositiveInt = _owner_setting(
+        4096 * _MIB,
+        "Maximum size on disk of each git repository's clone, and separately of its files.",
+        "git.maxBytes",
+    )
     git_webhook_secret: SecretStr | None = _setting(
         None,
         "Secret of the push webhook from GitHub, GitLab or Gitea. It enables "

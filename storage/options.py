@@ -39,6 +39,8 @@ class StoreOptions:
     git_interval: float = 60
     """The time between fetches of a git remote."""
     git_timeout: float = 600
+    git_max_bytes: int = 4 * 1024**3
+    """The limit on a git remote's clone, and separately on its checkout."""
     backup_folder: Path | None = None
     """Where backups are kept. The default is `backups`, beside the database."""
     backup_interval: float | None = None

@@ -79,6 +79,8 @@ class AttachmentImporter:
             counts.unchanged += imported.unchanged
             for index in imported.kept:
                 self.report.keep(keys[index], "add --overwrite to undo that")
+            for index, warning in imported.warnings.items():
+                self.report.warn(f"{keys[index]}: {warning}")
             for index, reason in imported.errors.items():
                 self._skip(keys[index], reason)
 

@@ -80,6 +80,7 @@ async def open_local_database(
         change_retention=_CENTURY if keeps_history else settings.change_retention,
         git_interval=settings.git_interval,
         git_timeout=settings.git_timeout,
+        git_max_bytes=settings.git_max_bytes,
         backup_folder=settings.backup_dir,
         backup_interval=0 if is_command else _if_set(settings, "backup_interval"),
         backup_keep=_if_set(settings, "backup_keep"),

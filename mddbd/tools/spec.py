@@ -39,6 +39,8 @@ class ToolSpec(Generic[RequestT, ResultT]):
     """Describes what a call would erase permanently, under `MDDB_MCP_CONFIRM_DESTRUCTIVE`."""
     defaults: Mapping[str, object] = field(default_factory=dict)
     """Argument defaults that override the request type's."""
+    conditional_defaults: Mapping[str, str] = field(default_factory=dict)
+    """Arguments whose default the presenter chooses, each with a description that says how."""
     plugin_defaults: Mapping[str, object] = field(default_factory=dict)
     """Further defaults for a call from a plugin, which has no context window to save."""
     required: Collection[str] = ()
@@ -59,13 +61,17 @@ class ToolSpec(Generic[RequestT, ResultT]):
 
     def full_schema(self, *, include_unlisted: bool = True) -> Schema:
         """Return the input schema of every argument that the tool accepts."""
-        return input_schema(
+        schema = input_schema(
             self.operation.request_type,
             hidden=self.hidden,
             required=self.required,
             defaults=self.defaults,
             include_unlisted=include_unlisted,
         )
+        for name in self.conditional_defaults.keys() & schema["properties"].keys():
+            del schema["properties"][name]["default"]
+            schema["properties"][name]["description"] = self.conditional_defaults[name]
+        return schema
 
     def schema(self) -> Schema:
         """Return the input schema that `tools/list` shows."""

@@ -13,7 +13,7 @@ from functools import partial
 
 from storage.concurrency import wait_at_most
 from storage.db.engine import Reader, Transaction
-from storage.folders import git_conflicts, state
+from storage.folders import git_conflicts, navigation, state
 from storage.folders.commit_finder import CommitFinder
 from storage.folders.reconciler import Reconciler
 from storage.folders.state import Folder
@@ -23,7 +23,7 @@ from storage.git.clone import Clone, Fetched
 from storage.git.commits import CommitBuilder
 from storage.git.objects import NO_COMMIT
 from storage.git.outbox import PendingChangeSet
-from storage.git.program import GitError
+from storage.git.program import GitError, RepositoryTooLarge
 from storage.git.remotes import Credential, RemoteStatus
 from storage.options import StoreOptions
 from storage.write.invalidation import CacheName
@@ -57,8 +57,15 @@ class GitFollower:
         self._options = options
         self._get_credential = get_credential
         top, remote = folder.git.top, folder.git.remote
-        self._clone = Clone(top, remote, options.git_timeout)
-        self._checkout = Checkout(self._clone.git, top, remote.prefix, folder.tree.max_bytes)
+        self._clone = Clone(top, remote, options.git_timeout, options.git_max_bytes)
+        self._checkout = Checkout(
+            self._clone.git,
+            top,
+            remote.prefix,
+            folder.tree.max_bytes,
+            max_total_bytes=options.git_max_bytes,
+            siblings=navigation.FILES,
+        )
         self._builder = CommitBuilder(self._clone.git, remote.prefix, folder.tree.max_bytes)
         self._commits = CommitFinder(folder.tree)
         self._reconciler = Reconciler(folder, database, writer, options, self._commits)
@@ -156,7 +163,11 @@ class GitFollower:
 
     async def _fetch(self) -> Fetched:
         self._clone.credential = self._get_credential()
-        fetched = await self._clone.fetch()
+        try:
+            fetched = await self._clone.fetch()
+        except RepositoryTooLarge:
+            self._tip = None  # A merge commit was deleted with the clone.
+            raise
         has_been_emptied = fetched.upstream == NO_COMMIT != self._binding.status.commit
         if has_been_emptied and await self._has_files():
             raise GitError("the repository has no branch")

@@ -16,10 +16,11 @@ from storage.documents import Delete, DocumentRef, check_name
 from storage.errors import Conflict, Invalid, TooLarge
 from storage.files import NO_SIGNATURE
 from storage.folders import attachments as folder_attachments
-from storage.folders import provenance, state
+from storage.folders import navigation, provenance, state
 from storage.folders.git_follower import GitFollower, RunAsLeader
 from storage.folders.importer import Importer
 from storage.folders.languages import set_markers
+from storage.folders.navigation import MovedKey
 from storage.folders.outbox import Outbox
 from storage.folders.scan import is_document, parents_of
 from storage.folders.state import WATCHER, Bindings, Folder, GitBinding
@@ -116,6 +117,12 @@ class FolderManager:
             return on_disk
         recorded = await folder_attachments.list_under(self._database, collection, prefix)
         return on_disk._replace(attachments=recorded)  # The checkout lags behind unpushed moves.
+
+    async def check_navigation(self, collection: str, moves: Sequence[MovedKey]) -> list[str]:
+        """Return a warning for each navigation file of a site that still names a moved page."""
+        if not (folder := self._bindings.get(collection)):
+            return []
+        return await asyncio.to_thread(navigation.list_warnings, folder.tree, moves)
 
     async def find_attachment_file(self, folder: Folder, key: str) -> str:
         """Return the path of an attachment's file, which is its key unless a move is unpushed."""

@@ -1,5 +1,6 @@
 """List and read the files under a folder, Markdown by default. Every method blocks."""
 
+import copy
 import os
 import stat
 import sys
@@ -78,6 +79,12 @@ class FileTree:
         self._wants = wants
         self._size_setting = size_setting
         self._database_files = [side_path(database, suffix) for suffix in _DATABASE_SUFFIXES]
+
+    def parent(self) -> "FileTree":
+        """Return the tree of the folder above the root, with the same limits."""
+        tree = copy.copy(self)
+        tree.root = self.root.parent
+        return tree
 
     def identity(self) -> Identity | None:
         """Return the root's identity, or None if it is missing.

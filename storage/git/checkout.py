@@ -5,7 +5,7 @@ import hashlib
 import logging
 import os
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from errno import EEXIST, EILSEQ, EINVAL, ELOOP, ENAMETOOLONG, ENOTDIR
 from functools import partial
@@ -15,25 +15,41 @@ from pathlib import Path
 from storage.attachments import media_type_of
 from storage.git import objects
 from storage.git.objects import FILE_MODE, LINK_MODE, SUBMODULE_MODE, Entry, Tree
-from storage.git.program import Git
+from storage.git.program import Git, RepositoryTooLarge
 
 logger = logging.getLogger(__name__)
 
 _IGNORE_FILE = ".gitignore"
 _MAX_BATCH_BYTES = 4 * 2**20
 _MAX_BATCH_FILES = 256
+_BLOCK_BYTES = 4096
+"""What a file or a folder is taken to need on disk, besides its content."""
 _BAD_NAME_ERRORS = (EEXIST, EILSEQ, EINVAL, ELOOP, ENAMETOOLONG, ENOTDIR)
 
 
 class Checkout:
-    """The files under one prefix of a repository, and the `.gitignore` files above it.
+    """The files under one prefix of a repository, and the rule and site files above it.
 
-    Other hidden names are never written, which rules out `.git` and `..`, and nothing is written
-    through a link. A submodule is an empty file, so that no key can name a file inside it.
+    No hidden name but `.gitignore` is written, which rules out `.git` and `..`, and nothing is
+    written through a link. A submodule is an empty file, so that no key can name a file inside it.
     A file over `max_bytes` is sparse, unless it is an attachment: only its size is ever read.
     """
 
-    def __init__(self, git: Git, top: Path, prefix: str, max_bytes: int) -> None:
+    def __init__(
+        self,
+        git: Git,
+        top: Path,
+        prefix: str,
+        max_bytes: int,
+        *,
+        max_total_bytes: int,
+        siblings: Container[str],
+    ) -> None:
+        """`siblings` are further files to write, by their paths from the prefix's parent folder."""
+        self._max_total_bytes = max_total_bytes
+        self._siblings = siblings
+        self._sizes: dict[str, int] = {}
+        """The size of each blob that was last selected, by its ID."""
         self._git = git
         self._max_bytes = max_bytes
         self._top = top
@@ -43,16 +59,23 @@ class Checkout:
         """None until the files have been hashed, since a crash may have left them in any state."""
 
     async def update(self, tree: Tree) -> None:
-        """Make the directory match a tree. Only the files that differ are written."""
+        """Make the directory match a tree. Only the files that differ are written.
+
+        Raises `RepositoryTooLarge`, and changes nothing, if the files would exceed their limit.
+        """
         id_length = len(next(iter(tree.values()), Entry("", "")).id)
         wanted = await asyncio.to_thread(self._select, tree, id_length)
+        empty = objects.blob_id(b"", id_length)
+        ids, known = {entry.id for entry in wanted.values()}, self._sizes | {empty: 0}
+        self._sizes = {object_id: known[object_id] for object_id in ids & known.keys()}
+        self._sizes |= await objects.read_blob_sizes(self._git, ids - known.keys())
+        await asyncio.to_thread(self._check_size, wanted)
         on_disk, self._on_disk = self._on_disk, None
         if on_disk is None or not await asyncio.to_thread(self._root.is_dir):
             on_disk = await asyncio.to_thread(self._hash_files, id_length)
         outdated = [path for path, entry in on_disk.items() if wanted.get(path) != entry]
         await asyncio.to_thread(self._remove, outdated)
         missing = {path: entry for path, entry in wanted.items() if on_disk.get(path) != entry}
-        empty = objects.blob_id(b"", id_length)
         await self._write({path: entry for path, entry in missing.items() if entry.id != empty})
         await asyncio.to_thread(
             self._append,
@@ -62,7 +85,7 @@ class Checkout:
         self._on_disk = wanted
 
     def _select(self, tree: Tree, id_length: int) -> Tree:
-        selected = {}
+        selected, parent = {}, "".join(self._prefix.removesuffix("/").rpartition("/")[:2])
         for path, entry in tree.items():
             folder, _, name = path.rpartition("/")
             is_rule_file = name == _IGNORE_FILE and entry.is_file
@@ -71,12 +94,38 @@ class Checkout:
                 names = folders if is_rule_file else [*folders, name]
                 if any(part[:1] in ("", ".") for part in names):
                     continue
-            elif not (is_rule_file and self._prefix.startswith(folder and f"{folder}/")):
+            elif not (
+                (is_rule_file and self._prefix.startswith(folder and f"{folder}/"))
+                or (
+                    entry.is_file
+                    and path.startswith(parent)
+                    and path[len(parent) :] in self._siblings
+                )
+            ):
                 continue
             if entry.mode == SUBMODULE_MODE:
                 entry = Entry(FILE_MODE, objects.blob_id(b"", id_length))
             selected[path] = entry if entry.mode == LINK_MODE else Entry(FILE_MODE, entry.id)
         return {path: entry for path, entry in selected.items() if not path.startswith("/")}
+
+    def _check_size(self, tree: Tree) -> None:
+        """A small clone can hold a huge tree, since git compresses files and stores each once."""
+        total, folders = 0, {""}
+        for path, entry in tree.items():
+            size = self._sizes[entry.id]
+            total += _BLOCK_BYTES + (0 if self._is_sparse(path, size) else size)
+            folder = path
+            while (
+                total <= self._max_total_bytes
+                and (folder := folder.rpartition("/")[0]) not in folders
+            ):
+                folders.add(folder)
+                total += _BLOCK_BYTES
+            if total > self._max_total_bytes:
+                raise RepositoryTooLarge("files", self._max_total_bytes)
+
+    def _is_sparse(self, path: str, size: int) -> bool:
+        return size > self._max_bytes and not media_type_of(path)
 
     def _hash_files(self, id_length: int) -> Tree:
         found, pending = {}, [self._top]
@@ -112,7 +161,7 @@ class Checkout:
         async with self._git.stream("cat-file", "--batch", stdin=ids) as output:
             for path, entry in entries.items():
                 offset, size = 0, await objects.read_blob_size(output)
-                is_sparse = size > self._max_bytes and not media_type_of(path)
+                is_sparse = self._is_sparse(path, size)
                 if is_sparse and entry.mode == FILE_MODE:
                     batch += [(path, FILE_MODE, b"", 0), (path, FILE_MODE, b"\0", size - 1)]
                 async for chunk in objects.read_blob(output, size):

@@ -1,6 +1,7 @@
 """mddbd's own bare clone of a remote: fetching, pushing and asking about its history."""
 
 import asyncio
+import os
 import shutil
 import tempfile
 from contextlib import suppress
@@ -11,10 +12,11 @@ from urllib.parse import urlsplit
 
 from storage.db.files import make_private_folder
 from storage.git.objects import NO_COMMIT, SHA1_LENGTH
-from storage.git.program import Git, GitError
+from storage.git.program import Git, GitError, RepositoryTooLarge
 from storage.git.remotes import Credential, Remote
 
 _LISTING_TIMEOUT_SECONDS = 30
+_SIZE_CHECK_SECONDS = 0.25
 _PROTOCOLS = "file:git:http:https:ssh"
 _BRANCHES, _TAGS = "refs/heads/", "refs/tags/"
 _USUAL_DEFAULTS = ("refs/heads/main", "refs/heads/master")
@@ -49,34 +51,38 @@ class Fetched(NamedTuple):
 class Clone:
     """A bare repository in `top/.git`. The checkout is beside it, where git never looks."""
 
-    def __init__(self, top: Path, remote: Remote, timeout: float) -> None:
+    def __init__(self, top: Path, remote: Remote, timeout: float, max_bytes: int) -> None:
         git_dir = top / ".git"
         self.git = Git(git_dir, timeout, _CONFIG, {"GIT_DIR": str(git_dir)})
         self.credential: Credential | None = None
         self._remote = remote
+        self._max_bytes = max_bytes
         self._id_length: int | None = None
         """The length of an object ID, once the repository has been initialized."""
         self._last_fetch: tuple[dict[str, str], Fetched] | None = None
+        self._oversized_refs: dict[str, str] | None = None
+        """The refs that did not fit in an empty clone, and so are not fetched again."""
 
     async def fetch(self) -> Fetched:
-        """Bring the clone up to date. If nothing has changed, only the remote's refs are listed."""
+        """Bring the clone up to date. If nothing has changed, only the remote's refs are listed.
+
+        A clone that outgrows its limit is deleted, and `RepositoryTooLarge` is raised.
+        """
         await asyncio.to_thread(make_private_folder, self.git.directory)
         refs = await self._list_refs()
         if self._last_fetch and self._last_fetch[0] == refs:
             return self._last_fetch[1]
+        if refs == self._oversized_refs:
+            raise RepositoryTooLarge("history", self._max_bytes)
+        # An older clone may hold commits that upstream has dropped, so a new one may still fit.
+        is_new = not await asyncio.to_thread((self.git.directory / "HEAD").exists)
         await self._open(len(next(iter(refs.values()), "")) or SHA1_LENGTH)
-        if not refs:
-            self._last_fetch = refs, Fetched(await self._name_first_branch(), NO_COMMIT, None)
-            return self._last_fetch[1]
-        pairs = list(zip(refs, _LOCAL_REFS, strict=False))
-        await self._run_remote(
-            self.git.timeout,
-            *("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head"),
-            *("--", self._remote.url, *(f"+{name}:{local}" for name, local in pairs)),
-        )
-        peeled = (f"{local}^{{commit}}" for _, local in pairs)
-        upstream, *others = (await self.git.text("rev-parse", *peeled)).split()
-        self._last_fetch = refs, Fetched(pairs[0][0], upstream, next(iter(others), None))
+        try:
+            self._last_fetch = refs, await self._fetch_refs(refs)
+        except RepositoryTooLarge:
+            self._oversized_refs = refs if is_new else None
+            await self._discard()
+            raise
         return self._last_fetch[1]
 
     async def push(self, commit: str, fetched: Fetched) -> None:
@@ -108,6 +114,35 @@ class Clone:
         except GitError:
             await self._discard()
         return not self._id_length
+
+    async def _fetch_refs(self, refs: dict[str, str]) -> Fetched:
+        if not refs:
+            return Fetched(await self._name_first_branch(), NO_COMMIT, None)
+        pairs = list(zip(refs, _LOCAL_REFS, strict=False))
+        await self._download(
+            *("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head"),
+            "--no-auto-gc",  # Repacking copies the objects, which must not count against the limit.
+            *("--", self._remote.url, *(f"+{name}:{local}" for name, local in pairs)),
+        )
+        with suppress(GitError):
+            await self.git.run("gc", "--auto", "--quiet")
+        peeled = (f"{local}^{{commit}}" for _, local in pairs)
+        upstream, *others = (await self.git.text("rev-parse", *peeled)).split()
+        return Fetched(pairs[0][0], upstream, next(iter(others), None))
+
+    async def _download(self, *arguments: str) -> None:
+        """Run a command that adds to the clone, and stop it at the limit. Git has none itself."""
+        command = asyncio.create_task(self._run_remote(self.git.timeout, *arguments))
+        try:
+            is_done = False
+            while not is_done:
+                is_done = bool((await asyncio.wait([command], timeout=_SIZE_CHECK_SECONDS))[0])
+                if await asyncio.to_thread(_measure_folder, self.git.directory) > self._max_bytes:
+                    raise RepositoryTooLarge("history", self._max_bytes)
+            await command
+        finally:
+            command.cancel()
+            await asyncio.gather(command, return_exceptions=True)
 
     async def _list_refs(self) -> dict[str, str]:
         """Return the ID of the ref that is followed, and then that of any push branch, by name.
@@ -151,9 +186,7 @@ class Clone:
         if self._remote.ref:
             return _BRANCHES + self._remote.ref.removeprefix(_BRANCHES)
         with tempfile.TemporaryDirectory(dir=self.git.directory) as probe:
-            await self._run_remote(
-                self.git.timeout, "clone", "--bare", "--template=", "--", self._remote.url, probe
-            )
+            await self._download("clone", "--bare", "--template=", "--", self._remote.url, probe)
             git = replace(self.git, environment={"GIT_DIR": probe})
             return await git.text("symbolic-ref", "HEAD")
 
@@ -200,6 +233,16 @@ class Clone:
             return await git.text(*arguments)
         except GitError as error:
             raise GitError(str(error).replace(secret, "***") if secret else str(error)) from None
+
+
+def _measure_folder(folder: Path) -> int:
+    """Return the total size of the files under a folder, which git may be changing."""
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                total += Path(parent, name).lstat().st_size
+    return total
 
 
 def _guess_default_branch(branches: list[str]) -> str:

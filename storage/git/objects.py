@@ -77,6 +77,13 @@ async def read_blobs(git: Git, ids: Iterable[str], max_bytes: int) -> dict[str, 
     return blobs
 
 
+async def read_blob_sizes(git: Git, ids: Iterable[str]) -> dict[str, int]:
+    if not (wanted := list(set(ids))):
+        return {}
+    async with git.stream("cat-file", "--batch-check", stdin=batch_input(wanted)) as output:
+        return {object_id: await read_blob_size(output) for object_id in wanted}
+
+
 def batch_input(ids: Iterable[str]) -> bytes:
     return "".join(f"{object_id}\n" for object_id in ids).encode()
 

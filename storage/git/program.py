@@ -40,6 +40,15 @@ class GitError(Unavailable):
     """Git is not installed, failed or timed out."""
 
 
+class RepositoryTooLarge(GitError):
+    """A clone or a checkout would exceed its limit on disk."""
+
+    def __init__(self, part: str, limit: int) -> None:
+        super().__init__(
+            f"the repository's {part} would take more than {limit:,} bytes (MDDB_GIT_MAX_BYTES)"
+        )
+
+
 @dataclass(frozen=True, slots=True)
 class Git:
     """The `git` program in one directory. It can reach no remote unless `environment` allows it."""

@@ -131,6 +131,15 @@ WRITTEN_PAGE = (
         for x, cell in enumerate(row)
     )
 )
+
+
+def page_with_a_power(size):
+    """Return a page that says "10³ units", with an exponent of that size beside text of size 10."""
+    prose = "".join(_line(690 - 14 * n, "The tag <sup>7</sup> is only text.", 10) for n in range(9))
+    power = _line(564, "The dose is 10", 10) + _line(568, "3", size, x=137.6)
+    return prose + power + _line(564, " units, in each of 12 hives.", 10, x=137.6 + 0.556 * size)
+
+
 PASSWORD_PROTECTION = (
     f"/Encrypt << /Filter /Standard /V 1 /R 2 /P -4 /O <{'ab' * 32}> /U <{'cd' * 32}> >> "
     f"/ID [<{'ef' * 16}> <{'ef' * 16}>]"
@@ -151,12 +160,13 @@ def pdf(*pages, trailer=""):
     ]
     for page in pages:
         extras = {
+            page: "/Resources << /Font << /F 3 0 R >> >>",
             SCANNED_PAGE: "/Resources << /XObject << /Scan 4 0 R >> >>",
             WRITTEN_PAGE: "/Resources << /Font << /F 3 0 R >> >> /Annots [<< /Subtype /Link "
             f"/Rect [72 686 200 700] /A << /S /URI /URI ({LINK}) >> >>]",
         }
         objects += [
-            f"<< /Type /Page /Parent 2 0 R /MediaBox [0 0 612 792] {extras.get(page, '')} "
+            f"<< /Type /Page /Parent 2 0 R /MediaBox [0 0 612 792] {extras[page]} "
             f"/Contents {len(objects) + 2} 0 R >>",
             stream(page),
         ]

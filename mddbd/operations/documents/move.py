@@ -12,6 +12,7 @@ from mddbd.operations.hints import with_suggestion
 from storage.concurrency import map_cooperatively
 from storage.documents import DOCUMENT_EXTENSIONS, ChangeKind, Move, WriteResult
 from storage.errors import Invalid, NotFound
+from storage.folders.navigation import MovedKey
 from storage.write.change_sets import ChangeSet, ChangeSetResult, quote
 from storage.write.move import MovePlanner
 
@@ -74,8 +75,10 @@ async def move_document(request: MoveDocument, context: OperationContext) -> Mov
     except NotFound as error:
         raise await with_suggestion(error, request.ref, context) from None
     if done.report:
-        return await _to_folder_result(request, done)
+        return await _to_folder_result(request, done, context)
     moved, *others = done.results
+    moved_key = MovedKey(request.key, moved.document.key, moved.document.meta)
+    navigation_warnings = await store.folders.check_navigation(collection, [moved_key])
     return MoveResult(
         collection=collection,
         key=moved.document.key,
@@ -83,7 +86,7 @@ async def move_document(request: MoveDocument, context: OperationContext) -> Mov
         old_key=request.key,
         revision=moved.document.revision,
         rewritten=await map_cooperatively(_to_rewritten_document, others),
-        warnings=format_warnings(moved),
+        warnings=[*(format_warnings(moved) or ()), *navigation_warnings] or None,
     )
 
 
@@ -124,9 +127,22 @@ async def _compose_folder_move(
     return ChangeSet(summary, writes, report, [folder_move])
 
 
-async def _to_folder_result(request: MoveDocument, done: ChangeSetResult) -> MoveResult:
+async def _to_folder_result(
+    request: MoveDocument, done: ChangeSetResult, context: OperationContext
+) -> MoveResult:
     report: _FolderReport = done.report
     moved = [result for result in done.results if result.kind is ChangeKind.MOVED]
+    new_prefix = _new_prefix(request)
+    keys = [MovedKey(request.key, new_prefix, {})]
+    keys += (
+        MovedKey(request.key + document.key.removeprefix(new_prefix), document.key, document.meta)
+        for document in (result.document for result in moved)
+    )
+    warnings = [
+        *report["warnings"],
+        *await context.store.folders.check_navigation(request.collection, keys),
+        *done._replace(results=moved).warnings,
+    ]
     return MoveResult(
         collection=request.collection,
         key=request.new_key,
@@ -135,7 +151,7 @@ async def _to_folder_result(request: MoveDocument, done: ChangeSetResult) -> Mov
         moved_documents=len(moved),
         moved_attachments=report["attachments"],
         rewritten=await map_cooperatively(_to_rewritten_document, done.results[len(moved) :]),
-        warnings=[*report["warnings"], *done._replace(results=moved).warnings] or None,
+        warnings=warnings or None,
     )
 
 

@@ -25,6 +25,7 @@ from storage.write import attachments as writes
 from storage.write import idempotency
 from storage.write.attachments import NewAttachment, Outcome
 
+LOST_CONTENT_WARNING = "it replaced an attachment, whose earlier content no undo can bring back"
 _PAGE_SIZE = 1000
 
 
@@ -110,7 +111,11 @@ async def import_attachments(request: ImportAttachments, context: OperationConte
         unchanged=counts[Outcome.UNCHANGED],
         kept=[index for index, outcome in outcomes.items() if outcome is Outcome.KEPT],
         errors=errors,
-        warnings={},
+        warnings={
+            index: LOST_CONTENT_WARNING
+            for index, outcome in outcomes.items()
+            if outcome is Outcome.UPDATED
+        },
     )
 
 

@@ -29,7 +29,7 @@ from mddbd.operations.fields import (
     Ttl,
     normalize_ttl,
 )
-from mddbd.operations.transfer.attachments import Upload, store_uploads
+from mddbd.operations.transfer.attachments import LOST_CONTENT_WARNING, Upload, store_uploads
 from mddbd.outbound import key_from_url, parse_http_url
 from storage.attachments import MEDIA_TYPES, media_type_of
 from storage.concurrency import INLINE_BYTES, map_cooperatively, offload_if
@@ -43,7 +43,6 @@ from storage.convert.formats import (
 from storage.documents import DOCUMENT_EXTENSIONS, ChangeKind, DocumentRef, Put, WriteResult
 from storage.errors import Conflict, Failure, Invalid, Overloaded, TooLarge
 
-_LOST_CONTENT = "it replaced an attachment, whose earlier content no undo can bring back"
 _QUOTED_LENGTH = 200
 
 _Warnings = tuple[str, ...]
@@ -286,7 +285,7 @@ async def _store_attachments(
         elif isinstance(conversion, _Stored):
             conversion.file.attachment = stored.attachment
             if stored.has_lost_content:
-                _add_warning(conversion.file, _LOST_CONTENT)
+                _add_warning(conversion.file, LOST_CONTENT_WARNING)
         else:
             file = UploadedFile(
                 key=stored.attachment.key,
@@ -300,7 +299,7 @@ async def _store_attachments(
             if conversion:
                 _add_warning(file, f"it was stored only as an attachment: {conversion}")
             if stored.has_lost_content:
-                _add_warning(file, _LOST_CONTENT)
+                _add_warning(file, LOST_CONTENT_WARNING)
             if not stored.is_linked and context.caller.rights.may_read(request.collection):
                 _add_warning(file, f"{file.key!r} is not served until a document links to it")
             outcomes[index] = _Stored(file, not stored.was_replaced)

@@ -108,24 +108,30 @@ def _needs_lang(key: str, lang: str, default_lang: str) -> bool:
 SEARCH_DOCUMENTS = ToolSpec(
     name="search_documents",
     title="Query by properties",
-    description="List documents by their meta (front matter), sorted.",
+    description="List keys by meta (front matter), sorted.",
     operation=listings.search_documents,
     present=_present_documents,
     defaults={"max_folders": 200},
+    conditional_defaults={
+        "include_content": (
+            "Return each document's details and text. Default: only without filter, fields or a "
+            f"sort by meta, and if they all fit in {_MAX_UNASKED_BYTES:,} bytes."
+        )
+    },
     hidden=("query",),
     listed={
         "collection": "Default: all.",
         "key_prefix": "",
         "filter": (
-            'By meta, as in {"tags":{"in":["a"]},"year":{"gte":2020}}. Also not, prefix, '
+            'As in {"tags":{"in":["a"]},"year":{"gte":2020}}. Also not, prefix, '
             "contains, gt, lt, lte, exists."
         ),
         "langs": "",
         "sort": "key, addedAt, updatedAt or meta.NAME. Descending unless asc.",
         "asc": "",
         "fields": "Meta to show.",
-        "include_content": "",
-        "deleted": "List deleted ones.",
+        "include_content": "Add meta and texts. Default: if short and unfiltered.",
+        "deleted": "",
         "limit": "",
         "offset": "",
     },

@@ -10,6 +10,7 @@ from tests.support.samples import call
 from tests.support.storage import query
 
 INTO_SITE = ("--collection", "site")
+REPLACED = "it replaced an attachment, whose earlier content no undo can bring back"
 
 
 def run_import(workspace, *arguments, **variables):
@@ -44,7 +45,10 @@ def test_importing_again_updates_and_prunes_the_linked_files(workspace):
     (workspace.folder / "site/img/c.png").rename(workspace.folder / "site/img/c2.png")
     counts, report = run_import(workspace, "site")
     assert counts == {"updated": 1, "unchanged": 1, "deleted": 1}
-    assert report["warnings"] == ["img/c.png: its file is gone: add --prune to delete it"]
+    assert report["warnings"] == [
+        "img/c.png: its file is gone: add --prune to delete it",
+        f"img/a.png: {REPLACED}",
+    ]
 
     workspace.write({"site/a.md": "![[a.png]] ![[c.png]]", "site/further/away/c.png": png(5)})
     assert run_import(workspace, "site", "--prune")[0] == {"added": 1, "unchanged": 1, "deleted": 2}
@@ -83,4 +87,5 @@ async def test_an_import_replaces_an_upload_only_with_overwrite(workspace):
         await call(database, "upload_files", collection="site", files=files)
     assert run_import(workspace, "site")[1]["kept"] == 1
     assert exported_files(workspace) == {"a.png": png(2)}
-    assert run_import(workspace, "site", "--overwrite")[0] == {"updated": 1}
+    counts, report = run_import(workspace, "site", "--overwrite")
+    assert (counts, report["warnings"]) == ({"updated": 1}, [f"a.png: {REPLACED}"])

@@ -1,10 +1,15 @@
 import base64
 import hmac
+import os
+import random
 import shutil
 import socket
 
 import pytest
 
+from storage.git.clone import Clone
+from storage.git.program import RepositoryTooLarge
+from storage.git.remotes import Remote
 from tests.support.client import ToolFailed, restore
 from tests.support.folders import write
 from tests.support.git import FIRST_DATE, GUIDE, Upstream, commit, git, serving_git
@@ -119,6 +124,41 @@ async def test_a_file_over_the_limit_is_skipped_and_takes_no_space(follow, upstr
     assert (await client.rest("attachment?collection=docs&key=big.png")).body.startswith(IMAGE)
     [checked_out] = tmp_path.glob("*.derived/git/*/big.md")
     assert checked_out.stat().st_blocks * 512 < 2**20
+
+
+@pytest.mark.parametrize("part", ["history", "files"])
+async def test_a_repository_over_the_limit_is_served_as_it_was(follow, upstream, tmp_path, part):
+    client = await follow(git_max_bytes=2**20, git_interval="200ms")
+    content = random.Random(0).randbytes(2**21) if part == "history" else bytes(2**21)
+    upstream.push({"big.png": content, "new.md": "New"})
+    folder = await eventually(lambda: get_folder(client), lambda folder: "hint" in folder)
+    assert f"{part} would take more than 1,048,576 bytes (MDDB_GIT_MAX_BYTES)" in folder["hint"]
+    assert set(await get_texts(client)) == {"guide.md", "index.md"}
+    assert not list(tmp_path.glob("*.derived/git/*/big.png"))
+
+    git(upstream.work, "reset", "--hard", "HEAD~")
+    smaller = commit(upstream.work, {"small.md": "Small"})
+    git(upstream.work, "push", "--force", upstream.bare, "main")
+    await wait_for_git(client, lambda git: git["commit"] == smaller)
+    assert "small.md" in await get_texts(client)
+
+
+async def test_an_endless_download_is_stopped_and_is_not_repeated(upstream, tmp_path):
+    upstream.push({"big.bin": random.Random(0).randbytes(2**21)})
+    # The server sends all but the end of the pack, and then stalls.
+    stall = tmp_path / "stall"
+    stall.write_text('#!/bin/sh\n"$@" | head -c 2000000\nexec cat "$0.fifo"\n')
+    stall.chmod(0o755)
+    os.mkfifo(f"{stall}.fifo")
+    (tmp_path / "gitconfig").write_text(
+        f"[uploadpack]\npackObjectsHook = {stall}\n[fetch]\nunpackLimit = 1\n"
+    )
+    clone = Clone(tmp_path / "clone", Remote(str(upstream.bare)), 60, 2**20)
+    for _ in range(2):
+        with pytest.raises(RepositoryTooLarge):
+            await clone.fetch()
+        assert not [path for path in (tmp_path / "clone").rglob("*") if path.is_file()]
+        stall.unlink(missing_ok=True)  # Another download would fail with another error.
 
 
 async def test_it_polls_and_keeps_serving_while_the_remote_is_down(follow, upstream, server):
@@ -280,8 +320,11 @@ async def test_a_watched_folder_shows_its_commits_and_only_those(follow, upstrea
     await client.add("d.md", "Written back", "docs")
     assert git(work, "rev-parse", "HEAD").strip() == first
     second = commit(work, {}, author="two", at=4_000_000_000)
-    [b] = await eventually(lambda: get_revisions(client, "b.md"), lambda all: "commit" in all[0])
-    assert (b["commit"]["hash"], b["author"]) == (second, "two")
+    # A revision is read before its commit, so the author is the later of the two to change.
+    [b] = await eventually(
+        lambda: get_revisions(client, "b.md"), lambda all: all[0]["author"] == "two"
+    )
+    assert b["commit"]["hash"] == second
     assert (await client.ok("get", collection="docs", key="b.md"))["updatedAt"] == 4_000_000_000
     [d] = await get_revisions(client, "d.md")
     assert (d["commit"]["hash"], d["transport"]) == (second, "rest")

@@ -248,3 +248,17 @@ async def test_an_undo_is_a_commit_and_spares_what_came_from_upstream(follow, up
     await sync(client, upstream)
     assert (upstream.paths(), upstream.read("guide.md")) == (["guide.md", "index.md"], GUIDE)
     assert len(upstream.log()) == 3
+
+
+async def test_a_move_warns_of_the_navigation_file_beside_the_subfolder(follow, upstream):
+    pages = {f"docs/{key}": key for key in ("a.md", "b.md", "g/c.md")}
+    upstream.push(pages | {"mkdocs.yml": "nav:\n  - A: a.md\n  - g/c.md\n"})
+    client = await follow(f"{upstream.bare}#main:docs")
+
+    async def move(key, new_key):
+        moved = await client.tool("move_document", collection="docs", key=key, new_key=new_key)
+        return [warning.partition(":")[0] for warning in moved.get("warnings", ())]
+
+    assert await move("a.md", "x.md") == ["'../mkdocs.yml' still names 'a.md'"]
+    assert await move("g/", "h/") == ["'../mkdocs.yml' still names 'g/c.md'"]
+    assert await move("b.md", "y.md") == []

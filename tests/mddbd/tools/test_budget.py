@@ -69,6 +69,24 @@ async def test_texts_that_do_not_all_fit_come_only_when_asked_for(client):
     assert "get_document" in asked["hint"]
 
 
+async def test_the_schema_of_a_listing_says_when_it_has_texts(client):
+    tools = {tool["name"]: tool for tool in (await client.rpc("tools/list"))["result"]["tools"]}
+    argument = tools["search_documents"]["inputSchema"]["properties"]["include_content"]
+    assert "default" not in argument
+    assert "Default: if short and unfiltered" in argument["description"]
+
+    async def get_first(**arguments):
+        return (await client.tool("search_documents", **arguments))["documents"][0]
+
+    await client.add("a", "Short", meta={"kind": "note"})
+    filtered = {"filter": {"kind": {"in": ["note"]}}}
+    assert (await get_first())["content_md"] == "Short"
+    assert await get_first(**filtered) == {"collection": "notes", "key": "a"}
+    assert (await get_first(**filtered, include_content=True))["content_md"] == "Short"
+    await client.add("b", "Long " * 1000)
+    assert await get_first() == {"collection": "notes", "key": "a"}
+
+
 async def test_collections_are_listed_in_pages(client):
     for n in range(40):
         await client.add(collection=f"c{n}")

@@ -71,6 +71,15 @@ async def test_every_format_keeps_its_structure(converter_with):
     assert not workers()
 
 
+async def test_a_power_in_a_pdf_is_kept_or_else_named(converter_with):
+    converter, by_chromium = converter_with(), "/Info << /Producer (Skia/PDF m140) >>"
+    small, large = (pdf(sample_files.page_with_a_power(n), trailer=by_chromium) for n in (7, 8.3))
+    markdown, warnings = await converter.convert(SourceFile("pdf", small))
+    assert ("10³ units" in markdown, "<sup>7</sup>" in markdown, warnings) == (True, True, ())
+    _, [warning] = await converter.convert(SourceFile("pdf", large))
+    assert warning.endswith(": 103 may be 10³")
+
+
 async def test_the_scanned_pages_of_a_written_pdf_are_named(converter_with):
     data = pdf(WRITTEN_PAGE, SCANNED_PAGE, WRITTEN_PAGE)
     markdown, [warning] = await converter_with().convert(SourceFile("pdf", data))
