@@ -53,7 +53,7 @@ def grep_command(
             if as_json:
                 echo_json(page)
             else:
-                names = names or (await reader.read("list_collections", {}))["names"]
+                names = names or (await reader.read("list_collection_names", {}))["names"]
                 lines = (_format_matches(each, len(names) > 1) for each in page["documents"])
                 click.echo("".join(line for group in lines for line in group), nl=False)
             if as_json or options["limit"]:
@@ -86,7 +86,7 @@ def ls_command(
         options |= {"collection": named, "key_prefix": options["collection"]}
     settings = load_settings_of_existing(context)
     if options["collection"] is None:
-        collections = with_reader(settings, lambda reader: reader.read("list_collections", {}))
+        collections = with_reader(settings, lambda reader: reader.read("list_collection_names", {}))
         if as_json:
             echo_json(collections)
         else:

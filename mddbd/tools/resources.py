@@ -16,7 +16,7 @@ from mcp_endpoint import (
     ResourceTemplate,
 )
 from mddbd.operations.base import EmptyRequest
-from mddbd.operations.documents.listings import ListKeys, list_collections, list_keys
+from mddbd.operations.documents.listings import ListKeys, list_collection_names, list_keys
 from mddbd.operations.documents.read import GetDocument, get_document
 from mddbd.operations.status import get_health
 from mddbd.tools.collections import GET_STATS
@@ -58,7 +58,9 @@ class Completer:
     ) -> Sequence[str]:
         caller = self._runner.caller(context)
         try:
-            listing = await self._runner.database.call(list_collections, EmptyRequest(), caller)
+            listing = await self._runner.database.call(
+                list_collection_names, EmptyRequest(), caller
+            )
         except Failure:
             return []
         return [name for name in listing.names if name.casefold().startswith(prefix.casefold())]

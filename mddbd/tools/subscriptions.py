@@ -8,7 +8,7 @@ from config.settings import Mode
 from mcp_endpoint import Catalogue, Resource, Tool
 from mddbd.operations.base import Caller, Database, EmptyRequest
 from mddbd.operations.changes import AwaitChanges, ChangedDocuments, await_changes
-from mddbd.operations.documents.listings import list_collections
+from mddbd.operations.documents.listings import list_collection_names
 from mddbd.operations.mcp_state import ENDPOINT
 from mddbd.tools.resources import ResourceTopic, affected_topics, collection_resource
 from mddbd.tools.runner import ToolRunner
@@ -36,7 +36,9 @@ class ResourcePublisher:
             self._catalogue.publish(topic)
 
     async def _sync_collection_resources(self) -> None:
-        names = (await self._runner.database.call(list_collections, EmptyRequest(), ENDPOINT)).names
+        names = (
+            await self._runner.database.call(list_collection_names, EmptyRequest(), ENDPOINT)
+        ).names
         for removed in self._resources.keys() - names:
             self._catalogue.remove(self._resources.pop(removed))
         for name in names:

@@ -129,7 +129,7 @@ async def search_documents(request: SearchDocuments, context: OperationContext) 
 
 
 @operation(Access.READ)
-async def list_collections(request: EmptyRequest, context: OperationContext) -> NameList:
+async def list_collection_names(request: EmptyRequest, context: OperationContext) -> NameList:
     """List the names of the collections, in order."""
     return NameList(names=await context.collection_names())
 
