@@ -14,8 +14,8 @@ from storage.markdown.model import DocumentModel, Heading
 from storage.markdown.parse import content_start
 from storage.markdown.properties import values
 from storage.markdown.properties.edit import remove_property, set_property
-from storage.markdown.section_edits import Splice
 from storage.markdown.sections import find_section
+from storage.markdown.separators import Splice
 from storage.options import StoreOptions
 
 MAX_EDITS = 100
