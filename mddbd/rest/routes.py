@@ -13,14 +13,12 @@ from mddbd.operations import (
     backup,
     browse,
     changes,
-    collections,
     dictionaries,
     fulltext,
     grep,
     jobs,
     link_completion,
     links,
-    memory,
     proposals,
     status,
     suggestions,
@@ -28,6 +26,9 @@ from mddbd.operations import (
     webhooks,
 )
 from mddbd.operations.auth import api_keys, login, oauth, users
+from mddbd.operations.collections import config as collection_config
+from mddbd.operations.collections import listing as collection_listing
+from mddbd.operations.collections import retention, schemas
 from mddbd.operations.documents import (
     aggregates,
     batch_read,
@@ -43,6 +44,7 @@ from mddbd.operations.documents import (
 )
 from mddbd.operations.fields import DocumentView
 from mddbd.operations.folders import fetch_repositories
+from mddbd.operations.memory import recall, sessions, summaries
 from mddbd.operations.replace import replace_text
 from mddbd.operations.semantic import embeddings, hybrid, indexing, search, similarity
 from mddbd.operations.transfer import export, imports, upload
@@ -80,7 +82,7 @@ _HEALTH = Route(
 ROUTES: tuple[Route[Any, Any], ...] = (
     # Reading and searching documents
     Route("GET", "/v1/stats", status.get_stats),
-    Route("GET", "/v1/collections", collections.list_collections),
+    Route("GET", "/v1/collections", collection_listing.list_collections),
     Route("POST", "/v1/get", batch_read.get_documents),
     Route(
         "POST",
@@ -131,7 +133,7 @@ ROUTES: tuple[Route[Any, Any], ...] = (
     Route("POST", "/v1/delete", write.delete_document),
     Route("POST", "/v1/add-batch", write.add_batch),
     Route("POST", "/v1/delete-batch", write.delete_batch),
-    Route("POST", "/v1/delete-collection", collections.delete_collection),
+    Route("POST", "/v1/delete-collection", retention.delete_collection),
     # Proposals
     Route("GET", "/v1/proposals", proposals.list_proposals),
     Route("POST", "/v1/proposals/accept", proposals.accept_proposal),
@@ -212,33 +214,33 @@ ROUTES: tuple[Route[Any, Any], ...] = (
         },
     ),
     # Collections: retention, configs and schemas
-    Route("POST", "/v1/truncate", collections.truncate_revisions),
-    Route("GET", "/v1/collection-config", collections.get_collection_config),
-    Route("PUT", "/v1/collection-config", collections.set_collection_config),
-    Route("DELETE", "/v1/collection-config", collections.delete_collection_config),
-    Route("GET", "/v1/collection-configs", collections.list_collection_configs),
-    Route("POST", "/v1/schema/set", collections.set_schema),
-    Route("POST", "/v1/schema/get", collections.get_schema),
-    Route("POST", "/v1/schema/delete", collections.delete_schema),
+    Route("POST", "/v1/truncate", retention.truncate_revisions),
+    Route("GET", "/v1/collection-config", collection_config.get_collection_config),
+    Route("PUT", "/v1/collection-config", collection_config.set_collection_config),
+    Route("DELETE", "/v1/collection-config", collection_config.delete_collection_config),
+    Route("GET", "/v1/collection-configs", collection_config.list_collection_configs),
+    Route("POST", "/v1/schema/set", schemas.set_schema),
+    Route("POST", "/v1/schema/get", schemas.get_schema),
+    Route("POST", "/v1/schema/delete", schemas.delete_schema),
     Route(
         "GET",
         "/v1/schema/list",
-        collections.list_schemas,
-        read=partial(parsing.read_optional_body, collections.CollectionPageRequest),
+        schemas.list_schemas,
+        read=partial(parsing.read_optional_body, collection_listing.CollectionPageRequest),
     ),
-    Route("POST", "/v1/validate", collections.validate_document),
+    Route("POST", "/v1/validate", schemas.validate_document),
     # Jobs
     Route("POST", "/v1/bulk-ingest-job", jobs.submit_job, status=202),
     Route("GET", "/v1/bulk-ingest-job/{id}", jobs.get_job),
     Route("DELETE", "/v1/bulk-ingest-job/{id}", jobs.cancel_job),
     Route("GET", "/v1/bulk-ingest-jobs", jobs.list_jobs),
     # Memory
-    Route("POST", "/v1/memory/session", memory.start_memory_session),
-    Route("POST", "/v1/memory/message", memory.add_memory_message),
-    Route("POST", "/v1/memory/recall", memory.recall_memory),
-    Route("POST", "/v1/memory/summarize", memory.summarize_memory_session),
-    Route("POST", "/v1/memory/sessions", memory.list_memory_sessions),
-    Route("POST", "/v1/memory/history", memory.get_memory_history),
+    Route("POST", "/v1/memory/session", sessions.start_memory_session),
+    Route("POST", "/v1/memory/message", sessions.add_memory_message),
+    Route("POST", "/v1/memory/recall", recall.recall_memory),
+    Route("POST", "/v1/memory/summarize", summaries.summarize_memory_session),
+    Route("POST", "/v1/memory/sessions", sessions.list_memory_sessions),
+    Route("POST", "/v1/memory/history", sessions.get_memory_history),
     # Events and webhooks
     _EVENTS,
     Route("POST", "/v1/webhooks", webhooks.register_webhook),

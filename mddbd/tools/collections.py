@@ -4,16 +4,14 @@ import asyncio
 import math
 from collections.abc import Callable, Sequence
 
-from mddbd.operations import collections, status
+from mddbd.operations import status
 from mddbd.operations.base import Caller, Database, Result
-from mddbd.operations.collections import (
-    CollectionPageRequest,
-    CollectionRequest,
-    DeleteCollection,
-    SetCollectionConfig,
-    SetSchema,
-    TruncateRevisions,
-)
+from mddbd.operations.collections import config as collection_config
+from mddbd.operations.collections import retention, schemas
+from mddbd.operations.collections.config import SetCollectionConfig
+from mddbd.operations.collections.listing import CollectionPageRequest, CollectionRequest
+from mddbd.operations.collections.retention import DeleteCollection, TruncateRevisions
+from mddbd.operations.collections.schemas import SetSchema
 from mddbd.tools.budget import Json, fit_page, json_size, longest_prefix, mark_truncated
 from mddbd.tools.confirmations import Confirmation, content_version, pluralize
 from mddbd.tools.presenters import fit_errors, present_whole, shorten, without_none
@@ -55,7 +53,7 @@ GET_STATS = ToolSpec(
 async def _confirm_delete_collection(
     request: DeleteCollection, database: Database, caller: Caller
 ) -> Confirmation[DeleteCollection]:
-    preview = await database.call(collections.preview_delete_collection, request, caller)
+    preview = await database.call(retention.preview_delete_collection, request, caller)
     question = (
         f"Permanently erase the collection {request.collection!r}? That loses "
         f"{pluralize(preview.documents, 'document')} and "
@@ -70,7 +68,7 @@ DELETE_COLLECTION = ToolSpec(
     name="delete_collection",
     title="Delete a collection",
     description="Permanently erase a collection, with every revision of its documents.",
-    operation=collections.delete_collection,
+    operation=retention.delete_collection,
     present=present_whole,
     destructive=True,
     long_running=True,
@@ -81,7 +79,7 @@ DELETE_COLLECTION = ToolSpec(
 async def _confirm_truncate(
     request: TruncateRevisions, database: Database, caller: Caller
 ) -> Confirmation[TruncateRevisions]:
-    preview = await database.call(collections.preview_truncate, request, caller)
+    preview = await database.call(retention.preview_truncate, request, caller)
     kept = (
         f"Each document keeps its newest {pluralize(request.keep_revs, 'revision')}"
         if request.keep_revs
@@ -99,7 +97,7 @@ TRUNCATE_REVISIONS = ToolSpec(
     name="truncate_revisions",
     title="Truncate revisions",
     description="Permanently erase a collection's older revisions. Current documents are kept.",
-    operation=collections.truncate_revisions,
+    operation=retention.truncate_revisions,
     present=present_whole,
     destructive=True,
     idempotent=False,
@@ -111,14 +109,14 @@ TRUNCATE_REVISIONS = ToolSpec(
 
 
 def _present_config(
-    request: object, result: collections.CollectionConfigResult, budget: int
+    request: object, result: collection_config.CollectionConfigResult, budget: int
 ) -> Json:
     config = _fit_config(result.config, budget)
     return {"collection": result.collection, "config": config, "configured": result.configured}
 
 
 def _present_configs(
-    request: CollectionPageRequest, result: collections.CollectionConfigList, budget: int
+    request: CollectionPageRequest, result: collection_config.CollectionConfigList, budget: int
 ) -> Json:
     def build(items: Sequence[Json]) -> Json:
         return {"configs": {name: item[name] for item in items for name in item}}
@@ -127,7 +125,7 @@ def _present_configs(
     return _fit_listing(build, entries, request, result, budget)
 
 
-def _fit_config(view: collections.CollectionConfigView, budget: int) -> Json:
+def _fit_config(view: collection_config.CollectionConfigView, budget: int) -> Json:
     whole = view.model_dump(by_alias=True, exclude_none=True)
     if json_size(whole) <= budget - _ENVELOPE_BYTES:
         return whole
@@ -139,7 +137,7 @@ def _fit_listing(
     build: Callable[[Sequence[Json]], Json],
     entries: Sequence[Json],
     request: CollectionPageRequest,
-    result: collections.CollectionConfigList | collections.CollectionSchemaList,
+    result: collection_config.CollectionConfigList | schemas.CollectionSchemaList,
     budget: int,
 ) -> Json:
     summary = without_none({"total": result.total, "next_offset": result.next_offset})
@@ -150,7 +148,7 @@ GET_COLLECTION_CONFIG = ToolSpec(
     name="get_collection_config",
     title="Get a collection's config",
     description="Get a collection's config: its description, and how many revisions it keeps.",
-    operation=collections.get_collection_config,
+    operation=collection_config.get_collection_config,
     present=_present_config,
 )
 
@@ -158,7 +156,7 @@ LIST_COLLECTION_CONFIGS = ToolSpec(
     name="list_collection_configs",
     title="List collection configs",
     description="List the configs of all collections that have one.",
-    operation=collections.list_collection_configs,
+    operation=collection_config.list_collection_configs,
     present=_present_configs,
 )
 
@@ -171,7 +169,7 @@ async def _confirm_set_config(
     Also ask before `max_revisions` is lowered, which lets any later write erase revisions.
     """
     collection = CollectionRequest(collection=request.collection)
-    old = (await database.call(collections.get_collection_config, collection, caller)).config
+    old = (await database.call(collection_config.get_collection_config, collection, caller)).config
     questions = []
     if request.max_revisions and request.max_revisions < (old.max_revisions or math.inf):
         questions.append(
@@ -206,28 +204,26 @@ SET_COLLECTION_CONFIG = ToolSpec(
     description=(
         "Change a collection's config. Omitted fields are kept; an empty value or 0 clears one."
     ),
-    operation=collections.set_collection_config,
+    operation=collection_config.set_collection_config,
     present=present_whole,
     destructive=True,
     confirm=_confirm_set_config,
     defaults={"merge": True},
     hidden=[
         name
-        for name in collections.UNSUPPORTED_CONFIG_FIELDS
+        for name in collection_config.UNSUPPORTED_CONFIG_FIELDS
         if name not in ("wordpress", "response_prompt")
     ],
     unlisted=("quantization", "wordpress"),
 )
 
 
-def _present_schema(
-    request: object, result: collections.CollectionSchemaResult, budget: int
-) -> Json:
+def _present_schema(request: object, result: schemas.CollectionSchemaResult, budget: int) -> Json:
     return _fit_schema(result.collection, result.text, budget) | {"enabled": result.enabled}
 
 
 def _present_schemas(
-    request: CollectionPageRequest, result: collections.CollectionSchemaList, budget: int
+    request: CollectionPageRequest, result: schemas.CollectionSchemaList, budget: int
 ) -> Json:
     entries = [_fit_schema(schema.collection, schema.text, budget) for schema in result.schemas]
     return _fit_listing(lambda items: {"schemas": items}, entries, request, result, budget)
@@ -244,7 +240,7 @@ GET_SCHEMA = ToolSpec(
     name="get_schema",
     title="Get a meta schema",
     description="Get the schema that a collection's meta must match.",
-    operation=collections.get_schema,
+    operation=schemas.get_schema,
     present=_present_schema,
 )
 
@@ -252,7 +248,7 @@ LIST_SCHEMAS = ToolSpec(
     name="list_schemas",
     title="List meta schemas",
     description="List the schemas of all collections that have one.",
-    operation=collections.list_schemas,
+    operation=schemas.list_schemas,
     present=_present_schemas,
 )
 
@@ -263,7 +259,7 @@ async def _confirm_set_schema(
     # An invalid schema replaces nothing, so it is refused before the user is asked.
     await asyncio.to_thread(meta_schema.parse, request.schema)
     collection = CollectionRequest(collection=request.collection)
-    old = await database.call(collections.get_schema, collection, caller)
+    old = await database.call(schemas.get_schema, collection, caller)
     question = (
         f"Replace the schema of the collection {request.collection!r} with "
         f"{shorten(request.schema)}? That permanently erases this one: {shorten(old.text)}"
@@ -279,7 +275,7 @@ SET_SCHEMA = ToolSpec(
         "Set or replace the schema that the meta of later writes to a collection must match, "
         "front matter included."
     ),
-    operation=collections.set_schema,
+    operation=schemas.set_schema,
     present=present_whole,
     destructive=True,
     confirm=_confirm_set_schema,
@@ -289,7 +285,7 @@ SET_SCHEMA = ToolSpec(
 async def _confirm_delete_schema(
     request: CollectionRequest, database: Database, caller: Caller
 ) -> Confirmation[CollectionRequest]:
-    schema = await database.call(collections.get_schema, request, caller)
+    schema = await database.call(schemas.get_schema, request, caller)
     question = (
         f"Permanently erase the schema of the collection {request.collection!r}? "
         f"It is {shorten(schema.text)}"
@@ -301,7 +297,7 @@ DELETE_SCHEMA = ToolSpec(
     name="delete_schema",
     title="Delete a meta schema",
     description="Delete a collection's schema, so that it accepts any meta.",
-    operation=collections.delete_schema,
+    operation=schemas.delete_schema,
     present=present_whole,
     destructive=True,
     confirm=_confirm_delete_schema,
@@ -316,6 +312,6 @@ VALIDATE_DOCUMENT = ToolSpec(
     name="validate_document",
     title="Validate meta",
     description="Validate meta against a collection's schema, without writing.",
-    operation=collections.validate_document,
+    operation=schemas.validate_document,
     present=_present_validation,
 )

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
-from mddbd.operations import memory
 from mddbd.operations.base import Result
 from mddbd.operations.fields import DocumentView
+from mddbd.operations.memory import recall, records, sessions, summaries
 from mddbd.tools.budget import Json, fit, fit_page, json_size
 from mddbd.tools.presenters import as_json, format_time, round_score, shorten, without_none
 from mddbd.tools.spec import ToolSpec
@@ -31,7 +31,7 @@ MEMORY_START_SESSION = ToolSpec(
         "Start a memory session for a conversation. Pass the result's sessionId to "
         "memory_add_message as session_id."
     ),
-    operation=memory.start_memory_session,
+    operation=sessions.start_memory_session,
     present=_present_record,
     idempotent=False,
 )
@@ -40,13 +40,13 @@ MEMORY_ADD_MESSAGE = ToolSpec(
     name="memory_add_message",
     title="Remember a message",
     description="Append a message to a memory session.",
-    operation=memory.add_memory_message,
+    operation=sessions.add_memory_message,
     present=_present_record,
     idempotent=False,
 )
 
 
-def _present_recall(request: memory.RecallMemory, result: memory.RecallResult, budget: int) -> Json:
+def _present_recall(request: recall.RecallMemory, result: recall.RecallResult, budget: int) -> Json:
     summary = without_none(
         {
             "strategy": result.strategy,
@@ -80,14 +80,14 @@ MEMORY_RECALL = ToolSpec(
         "Search the messages of all sessions, best match first, with each message's text. "
         "Pass user_id to search only one user's."
     ),
-    operation=memory.recall_memory,
+    operation=recall.recall_memory,
     present=_present_recall,
     open_world=True,
 )
 
 
-def _present_summary(request: object, result: memory.MemorySummary, budget: int) -> Json:
-    return _fit_text(_present_record(request, result, budget), "summary", memory.SUMMARIES, budget)
+def _present_summary(request: object, result: summaries.MemorySummary, budget: int) -> Json:
+    return _fit_text(_present_record(request, result, budget), "summary", records.SUMMARIES, budget)
 
 
 MEMORY_SUMMARIZE = ToolSpec(
@@ -97,14 +97,14 @@ MEMORY_SUMMARIZE = ToolSpec(
         "Store and return a short transcript of a session: the start of each message. "
         "No model is used."
     ),
-    operation=memory.summarize_memory_session,
+    operation=summaries.summarize_memory_session,
     present=_present_summary,
     idempotent=False,
 )
 
 
 def _present_sessions(
-    request: memory.ListMemorySessions, result: memory.MemorySessionList, budget: int
+    request: sessions.ListMemorySessions, result: sessions.MemorySessionList, budget: int
 ) -> Json:
     sessions = [_present_record(request, session, budget) for session in result.sessions]
     summary = without_none({"total": result.total, "limitCapped": result.limit_capped})
@@ -115,13 +115,13 @@ MEMORY_LIST_SESSIONS = ToolSpec(
     name="memory_list_sessions",
     title="List memory sessions",
     description="List sessions, newest first, with their message counts.",
-    operation=memory.list_memory_sessions,
+    operation=sessions.list_memory_sessions,
     present=_present_sessions,
 )
 
 
 def _present_history(
-    request: memory.GetMemoryHistory, result: memory.MemoryHistory, budget: int
+    request: sessions.GetMemoryHistory, result: sessions.MemoryHistory, budget: int
 ) -> Json:
     summary = without_none(
         {"sessionId": result.session_id, "total": result.total, "limitCapped": result.limit_capped}
@@ -134,13 +134,13 @@ MEMORY_SESSION_HISTORY = ToolSpec(
     name="memory_session_history",
     title="Read a session's messages",
     description="Read a session's messages, oldest first.",
-    operation=memory.get_memory_history,
+    operation=sessions.get_memory_history,
     present=_present_history,
 )
 
 
 def _format_message(view: DocumentView) -> Json:
-    role = memory.first_value(view.meta, "role")
+    role = records.first_value(view.meta, "role")
     return without_none(
         {
             "role": role and shorten(role),
@@ -156,7 +156,7 @@ def _fit_messages(
 ) -> Json:
     """Build a page of the messages whose text was loaded. The first is cut if it is too long."""
     remaining = budget - json_size(summary | {field: []}) - _TRUNCATION_MARK_BYTES
-    loaded = [_fit_text(first, "content", memory.MESSAGES, remaining) for first in messages[:1]]
+    loaded = [_fit_text(first, "content", records.MESSAGES, remaining) for first in messages[:1]]
     loaded += takewhile(lambda message: "content" in message, messages[1:])
     if len(loaded) < len(messages):
         # A placeholder that cannot fit stands for the rest, so the page gets a `next_offset`.

@@ -4,8 +4,8 @@ import pytest
 
 from config.settings import Settings
 from mddbd.database.election import SharedDatabase
-from mddbd.operations import memory
 from mddbd.operations.base import Caller
+from mddbd.operations.memory import summaries
 from tests.support.accounts import AUTH, log_in, register
 from tests.support.memory import add_message, recall, start_session
 from tests.support.samples import call, create_sample_session
@@ -146,7 +146,7 @@ async def test_a_retried_summary_returns_the_stored_result(tmp_path):
 
 
 async def test_a_summary_has_the_start_of_the_latest_messages(client, monkeypatch):
-    monkeypatch.setattr(memory, "MAX_MESSAGES", 2)
+    monkeypatch.setattr(summaries, "MAX_MESSAGES", 2)
     session = await start_session(client, title="Trip")
     assert (await client.rest("memory/summarize", {"sessionId": session})).status == 400
     await add_message(client, session, "dropped")

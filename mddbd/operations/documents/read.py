@@ -15,7 +15,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from mddbd.operations.attachments import AttachmentView, ImageContent, view_for_model
 from mddbd.operations.base import Access, FieldMark, OperationContext, Result, operation
-from mddbd.operations.collections import CollectionRequest
+from mddbd.operations.collections.listing import CollectionRequest
 from mddbd.operations.fields import (
     ContentBudget,
     DocumentRequest,

@@ -1,0 +1,1 @@
+"""Collection management: listing, config, meta schema, deletion, and truncation of history."""
