@@ -1,13 +1,15 @@
-"""Process tuning for a server: malloc arenas, garbage collection and the open file limit."""
+"""Process tuning for a server: malloc, garbage collection, the GIL and the open file limit."""
 
 import ctypes
 import gc
 import platform
 import resource
+import sys
 from contextlib import suppress
 
 _M_ARENA_MAX = -8  # From glibc's malloc.h.
 _OBJECTS_BETWEEN_COLLECTIONS = 4000
+_GIL_SWITCH_SECONDS = 0.0005
 _OPEN_FILE_LIMITS = (1024 * 1024, 10_240)  # macOS may refuse more than the last, its OPEN_MAX.
 
 
@@ -19,6 +21,8 @@ def tune_process() -> None:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     # Python 3.11 collects after 700 allocations, which a few requests reach with no garbage.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    # While a thread computes, a request waits this long for the GIL after each of its system calls.
+    sys.setswitchinterval(_GIL_SWITCH_SECONDS)
     _raise_open_file_limit()
 
 

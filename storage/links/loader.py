@@ -18,7 +18,8 @@ from storage.read.documents import DocumentReader, Selection
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
-_MAX_CACHED = 100_000
+_MAX_CACHED = 30_000
+"""With many more objects than this, a garbage collection would stall other requests."""
 
 ReadSettings = Callable[[], Awaitable[SiteSettings]]
 

@@ -37,6 +37,8 @@ RawConnection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
 
 _FORMAT_TABLE = "mddbd_format"
 _MAX_CACHED_SQL_LENGTH = 4000
+_ROWS_PER_ROUND_TRIP = 250
+"""asyncpg encodes all the rows of one call without yielding to other requests."""
 
 # These are set after connecting, since PgBouncer refuses most startup parameters.
 _SESSION_SETTINGS = """
@@ -114,9 +116,10 @@ class PostgresConnection:
             await self.raw.execute(_translate_placeholders(sql), *parameters)
 
     async def execute_many(self, sql: str, rows: Sequence[Parameters]) -> None:
-        if rows:
+        for start in range(0, len(rows), _ROWS_PER_ROUND_TRIP):
             with translate_errors():
-                await self.raw.executemany(_translate_placeholders(sql), rows)
+                part = rows[start : start + _ROWS_PER_ROUND_TRIP]
+                await self.raw.executemany(_translate_placeholders(sql), part)
 
 
 async def connect(url: str) -> RawConnection:
