@@ -205,34 +205,6 @@ async def wait_at_most(seconds: float, awaitable: Awaitable[object]) -> bool:
     return True
 
 
-class SharedTimer:
-    """Runs timeouts of one length on a single timer, since nearly all end long before they expire.
-
-    When that timer fires, each timeout that is still running gets a timer of its own.
-    """
-
-    def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
-        self._deadlines: dict[asyncio.Timeout, float] = {}
-        self._is_set = False
-
-    def start(self, timeout: asyncio.Timeout) -> None:
-        """Start a timeout that was entered with no deadline. Call `stop` before it exits."""
-        loop = asyncio.get_running_loop()
-        deadline = self._deadlines[timeout] = loop.time() + self.seconds
-        if not self._is_set:
-            self._is_set = True
-            loop.call_at(deadline, self._fire)
-
-    def stop(self, timeout: asyncio.Timeout) -> None:
-        self._deadlines.pop(timeout, None)
-
-    def _fire(self) -> None:
-        running, self._deadlines, self._is_set = self._deadlines, {}, False
-        for timeout, deadline in running.items():
-            timeout.reschedule(deadline)
-
-
 class QueueLimit:
     """Bounds how many callers may use or wait for a resource. One more gets `Overloaded`."""
 

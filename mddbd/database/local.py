@@ -16,7 +16,6 @@ from mddbd.reranking.reranker import open_reranker
 from mddbd.workers.jobs import run_jobs
 from mddbd.workers.webhooks import deliver_webhooks
 from storage.backup import schedule
-from storage.concurrency import SharedTimer
 from storage.convert.pool import Converter
 from storage.db.file_locks import side_path
 from storage.fulltext.index import TextIndex
@@ -119,7 +118,6 @@ async def open_local_database(
                 converter,
                 renderer,
                 settings,
-                SharedTimer(settings.read_timeout),
                 time.monotonic(),
                 Caller("job", "wr"),
             )

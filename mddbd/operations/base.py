@@ -27,7 +27,6 @@ from pydantic.alias_generators import to_camel
 from config.settings import Mode, Settings
 from storage.auth.permissions import ALL_COLLECTIONS, ALL_RIGHTS, ANONYMOUS, Principal, Rights
 from storage.auth.users import KEY_PREFIX
-from storage.concurrency import SharedTimer
 from storage.documents import Author
 from storage.errors import Conflict, Failure, Forbidden, Invalid, TimedOut, Unauthorized
 from storage.proposals.table import Outdated
@@ -223,7 +222,6 @@ class OperationContext:
     renderer: "Converter"
     """A pool separate from `converter`, so that rendering does not wait behind an upload."""
     settings: Settings
-    read_timer: SharedTimer
     opened_at: float
     caller: Caller
 
@@ -237,7 +235,6 @@ class OperationContext:
             self.converter,
             self.renderer,
             self.settings,
-            self.read_timer,
             self.opened_at,
             caller,
         )
@@ -293,20 +290,16 @@ class Operation(Generic[RequestT, ResultT]):
             return await self._propose(request, context)
         if not self.has_deadline:
             return await self._run(request, context)
-        timer = context.read_timer
+        seconds = context.settings.read_timeout
         try:
-            async with asyncio.timeout(None) as deadline:
-                timer.start(deadline)
-                try:
-                    return await self._run(request, context)
-                finally:
-                    timer.stop(deadline)
+            async with asyncio.timeout(seconds) as deadline:
+                return await self._run(request, context)
         except TimeoutError:
             if not deadline.expired():
                 raise
             raise TimedOut(
-                f"{self.name} took more than {timer.seconds:g} seconds: ask for less, as with a "
-                "key prefix, a filter or a lower limit, or raise MDDB_READ_TIMEOUT"
+                f"{self.name} took more than {seconds:g} seconds: ask for less, as with a key "
+                "prefix, a filter or a lower limit, or raise MDDB_READ_TIMEOUT"
             ) from None
 
     async def _propose(self, request: RequestT, context: OperationContext) -> ResultT:

@@ -84,13 +84,15 @@ class TextIndex:
         indexer = TextIndexer(store, folder, options)
         index = cls(store, indexer, options)
         store.writer.index_barrier = index.wait_until_indexed
+        store.writer.on_group_committed = indexer.route_commit
         store.parser.on_writes_parsed = indexer.expect_write
         try:
             async with supervised("text index", indexer.run):
                 yield index
                 await indexer.catch_up_before_stop()
         finally:
-            store.writer.index_barrier = store.parser.on_writes_parsed = None
+            store.writer.index_barrier = store.writer.on_group_committed = None
+            store.parser.on_writes_parsed = None
             index._executor.close()
             indexer.close()
 

@@ -125,7 +125,9 @@ def find(model: DocumentModel) -> list[Link]:
     if canvas.is_canvas(model.body):
         links: Iterable[Link] = merge(_links_in_model(model, 0, '"'), _files_in_canvas(model.body))
     else:
-        in_text = merge(_links_in_model(model, 0, ""), find_includes(model))
+        in_text: Iterable[Link] = _links_in_model(model, 0, "")
+        if includes := list(find_includes(model)):
+            in_text = merge(in_text, includes)
         links = chain(_links_in_front_matter(model), in_text)
     return list(_within_limits(links))
 

@@ -129,6 +129,8 @@ def unique_names(headings: Sequence[str]) -> list[str]:
         heading[:_MAX_NAME_LENGTH] + _ELLIPSIS * (len(heading) > _MAX_NAME_LENGTH)
         for heading in headings
     ]
+    if all(texts) and len(set(texts)) == len(texts):
+        return texts
     counts = Counter(texts)
     seen = Counter[str]()
     names = []

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Hashable, Iterator
 from contextlib import contextmanager
+from operator import length_hint
 
 from storage.db.engine import Row
 from storage.lru import LruCache
@@ -35,5 +36,5 @@ class RowCache:
         if (rows := self._rows) is None:
             return await load()
         if (row := rows.get(key)) is None and (row := await load()):
-            rows.put(key, row, sum([len(value) for value in row if type(value) in (str, bytes)]))
+            rows.put(key, row, sum(map(length_hint, row)))  # A number counts as 0.
         return row

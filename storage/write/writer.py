@@ -41,6 +41,8 @@ IndexBarrier = Callable[..., Awaitable[None]]
 
 _MAX_GROUP_COMMIT_WRITES = 2000
 """A group commit takes no further request once it holds this many writes."""
+_MAX_REPLY_DELAY_SECONDS = 0.005
+"""How long committed writes may wait for the next commit's sync, to be answered during it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,6 +118,8 @@ class Writer:
         self.rederiver = Rederiver(engine, self.caches, self.parser, self.run)
         self.index_barrier: IndexBarrier | None = None
         """The barrier awaited before a write is acknowledged, in the caller's task and unlocked."""
+        self.on_group_committed: Callable[[Sequence[WriteResult]], None] | None = None
+        """Called with those results of a group commit that logged a change, in the log's order."""
         self._positions: list[int] = []
         """The log positions that the transaction in progress must wait for."""
         self._summary: str | None = None
@@ -123,6 +127,8 @@ class Writer:
         self._paused: set[str] = set()
         self._resumed = Signal()
         self._queue: deque[_WriteRequest] = deque()
+        self._replies: list[tuple[_WriteRequest, list[WriteResult | Failure]]] = []
+        """The requests that are committed and not yet answered, with their results."""
         self._tasks: set[asyncio.Task[object]] = set()
         self._is_draining = False
         self._is_closed = False
@@ -288,12 +294,26 @@ class Writer:
             self._admitted_bytes -= size
 
     async def _drain(self) -> None:
+        """Commit groups until the queue is empty. Each is answered while the next one syncs.
+
+        Answered any sooner, callers would take the event loop while the next commit needs it, and
+        then leave it idle during the sync.
+        """
+        loop = asyncio.get_running_loop()
         try:
-            while self._queue:
-                if group := self._next_group():
-                    await self._commit_group(group)
+            while group := self._next_group():
+                timer = loop.call_later(_MAX_REPLY_DELAY_SECONDS, self._send_replies)
+                await self._commit_group(group)
+                timer.cancel()
         finally:
             self._is_draining = False
+            self._send_replies()
+
+    def _send_replies(self) -> None:
+        for request, results in self._replies:
+            if not request.done.cancelled():
+                request.done.set_result(results)
+        self._replies.clear()
 
     def _next_group(self) -> list[_WriteRequest]:
         group: list[_WriteRequest] = []
@@ -311,9 +331,10 @@ class Writer:
         try:
             async with self._transaction([]) as transaction:
                 resolved = await resolve_refs(transaction, prepared_writes, self._options)
-                results = iter(await self._apply_with_hook(transaction, resolved))
+                results = await self._apply_with_hook(transaction, resolved)
+                remaining = iter(results)
                 results_by_request = [
-                    (request.author, list(islice(results, len(request.prepared_writes))))
+                    (request.author, list(islice(remaining, len(request.prepared_writes))))
                     for request in group
                 ]
                 await idempotency.save_results(transaction, results_by_request, self._options)
@@ -325,12 +346,14 @@ class Writer:
             for request in group:
                 if is_retried:
                     await self._commit_group([request])
+                    self._send_replies()
                 elif not request.done.cancelled():
                     request.done.set_exception(error)
             return
+        if self.on_group_committed and (logged := _logged(results)):
+            self.on_group_committed(logged)
         for request, (_, own_results) in zip(group, results_by_request, strict=True):
-            if not request.done.cancelled():
-                request.done.set_result(self.hook.with_warnings(own_results))
+            self._replies.append((request, self.hook.with_warnings(own_results)))
 
     @asynccontextmanager
     async def _transaction(
@@ -348,6 +371,7 @@ class Writer:
                     if is_change_set and await _is_logged(transaction, old_head + 1):
                         change_set = (old_head + 1, head, self._summary)
                         await commit.save_change_sets(transaction, [change_set])
+                self._send_replies()  # Only the sync is left.
             self._log.advance(head)
 
     @asynccontextmanager
@@ -357,15 +381,17 @@ class Writer:
                 yield transaction
 
 
+def _logged(results: Iterable[WriteResult | Failure]) -> list[WriteResult]:
+    return [result for result in results if isinstance(result, WriteResult) and result.kind]
+
+
 async def _save_batches(
     transaction: Transaction, requests: Iterable[Sequence[WriteResult | Failure]]
 ) -> None:
     """Record the change set of each request that had several writes."""
     change_sets = []
     for results in requests:
-        if len(results) > 1 and (
-            logged := [item for item in results if isinstance(item, WriteResult) and item.kind]
-        ):
+        if len(results) > 1 and (logged := _logged(results)):
             change_sets.append((logged[0].position, logged[-1].position, None))
     await commit.save_change_sets(transaction, change_sets)
 

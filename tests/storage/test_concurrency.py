@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storage.concurrency import Coalescer, QueueLimit, SharedTimer, batched, wait_at_most
+from storage.concurrency import Coalescer, QueueLimit, batched, wait_at_most
 from storage.errors import Overloaded
 
 
@@ -97,21 +97,3 @@ async def test_eager_lookups_share_a_call_once_they_overlap():
     for _ in range(2):
         assert await asyncio.gather(*map(lookups.get_eagerly, (1, 2, 3))) == [-1, -2, -3]
     assert batches == [[1], [2, 3], [1, 2, 3]]
-
-
-async def test_timeouts_that_share_a_timer_each_get_their_whole_time():
-    timer, loop = SharedTimer(0.03), asyncio.get_running_loop()
-
-    async def seconds_until_timeout(delay):
-        await asyncio.sleep(delay)
-        started = loop.time()
-        with pytest.raises(TimeoutError):  # noqa: PT012
-            async with asyncio.timeout(None) as timeout:
-                timer.start(timeout)
-                await asyncio.Future()
-        return loop.time() - started
-
-    async with asyncio.timeout(None) as finished:
-        timer.start(finished)
-        timer.stop(finished)
-    assert min(await asyncio.gather(*map(seconds_until_timeout, (0, 0.01, 0.05)))) > 0.029

@@ -219,7 +219,7 @@ class DiskIndex:
                 if change.document not in costs:
                     costs[change.document] = indexing_cost(sizes.get(change.document, 0))
                     total += costs[change.document]
-        await self._replace(costs, position)
+        await self.replace(costs, position)
 
     async def reindex(self, numbers: Sequence[int]) -> int:
         """Reindex the first batch of these documents, and return how many that was."""
@@ -232,7 +232,7 @@ class DiskIndex:
                     break
                 costs[number] = indexing_cost(sizes.get(number, 0))
                 total += costs[number]
-        await self._replace(costs, self.position)
+        await self.replace(costs, self.position)
         return len(costs)
 
     async def flush(
@@ -260,7 +260,7 @@ class DiskIndex:
         others = [view for view in self.views if view not in chosen]
         await self._commit([*others, merged], self.position)
 
-    async def _replace(self, costs: Mapping[int, int], position: int) -> None:
+    async def replace(self, costs: Mapping[int, int], position: int) -> None:
         """Replace the indexed copies of these documents with their current revisions."""
         shares = _split_evenly(costs, self._builder.processes_for(sum(costs.values())))
         # Unlike a task group, this raises a plain exception, and only once all builds have ended.

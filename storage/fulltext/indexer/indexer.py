@@ -7,13 +7,14 @@ it may have been acknowledged all the same, the searches of its own collections 
 
 import asyncio
 import logging
-from collections.abc import Collection, Sequence, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from storage.changelog import LogTruncated
 from storage.concurrency import Signal, wait_any, wait_at_most
+from storage.documents import WriteResult
 from storage.errors import Failure, Indexing, Unavailable, Unreachable
 from storage.fulltext.indexer.disk import DiskIndex, IndexFolder
 from storage.fulltext.indexer.memtable import Memtable, indexing_cost
@@ -125,6 +126,21 @@ class TextIndexer:
         if size > _SMALL_WRITE_COST:
             self._expected_bytes = size
             self._progress.notify_all()
+
+    def route_commit(self, results: Sequence[WriteResult]) -> None:
+        """Record a small commit in the memtable, so that its writers wait for no read of the log.
+
+        That needs a result for each change since the last routed one. Otherwise the log is read.
+        """
+        end = self._routed + len(results)
+        is_next = self._ready and not self._routing_lock.locked() and results[-1].position == end
+        if is_next and results[0].position == self._routed + 1 and self._has_room(len(results)):
+            latest = {result.document.number: result for result in results}
+            positions = {number: result.position for number, result in latest.items()}
+            documents = (result.document for result in latest.values())
+            sizes = {live.number: live.size for live in documents if live.deleted_at is None}
+            if self._record_if_small(positions, sizes):
+                self._routed = end
 
     async def wait_until_indexed(self, positions: Sequence[int]) -> None:
         """Wait until the deferred writes at these log positions, if any, are on disk."""
@@ -385,7 +401,10 @@ class TextIndexer:
             await self._builder.stop()
             if await self._wait_for_work(_FLUSH_IDLE_SECONDS if self._memtable.cost else None):
                 return False
-        await self._disk.advance()
+        if self._deferred or self._routed <= self._disk.position:
+            await self._disk.advance()
+        else:  # The memtable lists all that changed, so the log need not be read again.
+            await self._disk.replace(self._memtable.costs, self._routed)
         self._memtable.discard_through(self._disk.position)
         self._deferred = [span for span in self._deferred if span.end > self._disk.position]
         self._progress.notify_all()
@@ -428,13 +447,7 @@ class TextIndexer:
 
         They are all that the positions hold, or all that they hold of one collection.
         """
-        max_changes, max_cost = _SMALL_WRITE_CHANGES, _SMALL_WRITE_COST
-        if self._is_memory_only:
-            max_changes, max_cost = (
-                _MAX_MEMTABLE_COST // indexing_cost(0),
-                _MAX_MEMTABLE_COST - self._memtable.cost,
-            )
-        if count > max_changes or self._memtable.cost > _MAX_MEMTABLE_COST:
+        if not self._has_room(count):
             return False
         try:
             log = self._store.log
@@ -447,7 +460,18 @@ class TextIndexer:
             sizes = await self._store.documents.sizes(positions)
         except (LogTruncated, Failure):
             return False  # A committed write must not fail here. The next step reports it.
-        if len(changes) < count or sum(map(indexing_cost, sizes.values())) > max_cost:
+        return len(changes) >= count and self._record_if_small(positions, sizes)
+
+    def _has_room(self, count: int) -> bool:
+        """Whether the memtable may take `count` changes, if their documents are small."""
+        most = _MAX_MEMTABLE_COST // indexing_cost(0)
+        limit = most if self._is_memory_only else _SMALL_WRITE_CHANGES
+        return count <= limit and self._memtable.cost <= _MAX_MEMTABLE_COST
+
+    def _record_if_small(self, positions: Mapping[int, int], sizes: Mapping[int, int]) -> bool:
+        room = _MAX_MEMTABLE_COST - self._memtable.cost
+        limit = room if self._is_memory_only else _SMALL_WRITE_COST
+        if sum(map(indexing_cost, sizes.values())) > limit:
             return False
         on_disk = self._disk.position
         self._memtable.record(

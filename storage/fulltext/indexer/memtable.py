@@ -52,6 +52,11 @@ class Memtable:
         """Whether `views` includes every recorded write."""
         return not (self._unindexed or self._refresh_lock.locked())
 
+    @property
+    def costs(self) -> dict[int, int]:
+        """The cost of indexing each recorded document, by its number."""
+        return {number: write.cost for number, write in self._writes.items()}
+
     def record(self, positions: Mapping[int, int], sizes: Mapping[int, int]) -> None:
         """Record changed documents, given the log position of each one's latest change."""
         for number, position in positions.items():

@@ -6,7 +6,6 @@ Python analyzes each distinct chunk of text once, and NumPy does the rest.
 import re
 import zlib
 from array import array
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain
 from operator import attrgetter
@@ -146,12 +145,24 @@ class _StemHashes(dict[bytes, int]):
         return stem_hash
 
 
+class _Terms(dict[str, bytes]):
+    """Encodes the term of each word in one language, on the first lookup."""
+
+    def __init__(self, language: str) -> None:
+        self._language = language
+
+    def __missing__(self, word: str) -> bytes:
+        stem, folded = index_stem(word, self._language), tokenizer.fold_accents(word)
+        self[word] = term = encode_term(self._language, stem, folded, word)
+        return term
+
+
 class AnalysisCache:
     """Tokens and terms from earlier builds. A batch mostly has the words of the previous one."""
 
     def __init__(self) -> None:
         self.chunks = _ChunkTable()
-        self.terms: dict[str, dict[str, bytes]] = defaultdict(dict)
+        self.terms: dict[bytes, _Terms] = {}
         """The encoded terms, by language and then by word."""
         self.stem_hashes = _StemHashes()
 
@@ -272,16 +283,11 @@ def _assign_terms(
     pairs = (text_languages.astype(np.intp) * word_count).take(tokens.texts) + tokens.words
     used = np.zeros(len(languages) * word_count, np.bool_)
     used[pairs] = True
-    encoded = []
+    encoded: list[bytes] = []
     for name, words in zip(languages, used.reshape(len(languages), word_count), strict=True):
-        language = name.decode()
-        known = cache.terms[language]
-        for word in map(tokens.spellings.__getitem__, np.flatnonzero(words).tolist()):
-            if word not in known:
-                known[word] = encode_term(
-                    language, index_stem(word, language), tokenizer.fold_accents(word), word
-                )
-            encoded.append(known[word])
+        known = cache.terms.setdefault(name, _Terms(name.decode()))
+        spellings = map(tokens.spellings.__getitem__, np.flatnonzero(words).tolist())
+        encoded += map(known.__getitem__, spellings)
     order = sorted(range(len(encoded)), key=encoded.__getitem__)  # Each word has its own term.
     pair_terms = np.zeros(len(used), np.int32)
     pair_terms[np.flatnonzero(used).take(np.array(order, np.intp))] = np.arange(len(order))

@@ -9,12 +9,13 @@ import zlib
 import orjson
 import pytest
 
-from storage.documents import DocumentRef, SetExpiry
+from storage.documents import DocumentRef, Move, SetExpiry
 from storage.errors import Indexing, Unavailable
-from storage.fulltext.indexer import worker
+from storage.fulltext.indexer import indexer, worker
 from storage.fulltext.search import postings
 from storage.fulltext.types import HighlightOptions
 from tests.support.fulltext import LARGE, IndexedStore, delete, filler, put
+from tests.support.waiting import eventually
 
 WORDS = ["amber", "birch", "cedar", "dune", "elm", "fern", "gorse", "heath"]
 
@@ -128,6 +129,30 @@ async def test_documents_without_words_are_indexed(indexed):
 
     assert await indexed.keys("kiln", fuzzy=1) == []
     assert (await indexed.search("NOT kiln", mode="expression")).total_matches == LARGE + 1
+
+
+async def test_a_change_that_has_no_result_reaches_the_index_too(indexed):
+    await indexed.write_to_disk(put("expired", "kiln", ttl=1), put("moved", "glaze"))
+    count = indexed.index.status.documents
+    indexed.now += 2
+
+    # The move also logs the removal of the expired document that had its new key.
+    await indexed.write(put("other", "glaze"), Move(DocumentRef("notes", "moved"), "expired"))
+
+    assert await indexed.found("glaze") == {"expired", "other"}
+    assert indexed.index.status.documents == count
+
+
+async def test_small_writes_are_flushed_once_they_add_up(indexed, monkeypatch):
+    await indexed.write_to_disk(put("gone", "kiln"), put("changed", "kiln"), put("kept", "kiln"))
+    await indexed.write(delete("gone"), put("changed", "glaze"))
+    monkeypatch.setattr(indexer, "_FLUSH_COST", 1)
+    await indexed.add(new="kiln")
+
+    await eventually(lambda: indexed.index.status.backlog == 0)
+    assert await indexed.found("kiln") == {"kept", "new"}
+    assert await indexed.found("glaze") == {"changed"}
+    assert await indexed.index.check() == []
 
 
 async def test_a_document_is_hidden_the_moment_it_expires(indexed):

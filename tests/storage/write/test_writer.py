@@ -34,6 +34,26 @@ async def test_group_commit_puts_queued_writes_in_one_transaction(store, monkeyp
     assert commits == [1, 50]
 
 
+async def test_a_committed_write_is_answered_even_if_the_next_commit_hangs(store, monkeypatch):
+    apply, later, may_continue = commit.apply, [], asyncio.Event()
+
+    async def apply_only_the_first(*arguments):
+        if later:
+            await may_continue.wait()
+        else:
+            later.append(asyncio.create_task(put(store, "later")))
+            await eventually(lambda: store.writer._queue)
+        return await apply(*arguments)
+
+    monkeypatch.setattr(commit, "apply", apply_only_the_first)
+    first = asyncio.create_task(put(store))
+    try:
+        await eventually(first.done)
+    finally:
+        may_continue.set()
+    assert [(await write).revision for write in (first, *later)] == [1, 2]
+
+
 async def test_optimistic_concurrency_lets_only_one_racing_writer_win(store):
     await put(store)
     racers = (put(store, text=str(n), expected_revision=1) for n in range(20))
