@@ -44,6 +44,7 @@ from storage.integrity import BAD_COUNTER_ROW, IntegrityChecker
 from storage.jobs import Jobs
 from storage.links.loader import NO_PENDING_CHANGES, PendingChanges
 from storage.links.queries import LinkReader
+from storage.links.suggestions import Suggester
 from storage.mcp_sessions import McpSessions
 from storage.options import StoreOptions
 from storage.proposals.decisions import Decisions
@@ -78,6 +79,7 @@ class Store:
         self.documents = DocumentReader(engine, options, self.rederiver, self.writer.row_cache)
         self.aggregates = Aggregates(engine, self.documents)
         self.scanner = Scanner(engine, self.documents)
+        self.suggester = Suggester(engine, self.documents, log)
         self.histories = HistoryReader(engine, options)
         self.edit_locks = KeyedLocks[DocumentRef]()
         """Per-document locks that serialize read-modify-write edits within this process."""

@@ -11,14 +11,16 @@ from mddbd.operations.fulltext import check_query_size
 from storage.concurrency import INLINE_BYTES, offload_if
 from storage.documents import DocumentRef, check_name
 from storage.errors import NotFound
+from storage.links import paths
 from storage.links.anchors import loosen
 from storage.links.completion import spell_anchors, spell_path
 from storage.links.loader import TargetLoader
 from storage.links.paths import PathKind
 from storage.links.spelling import decode
-from storage.links.suggestions import suggest
 from storage.links.targets import LinkTarget
-from storage.read.documents import Selection
+from storage.read import attachments
+
+_MAX_ATTACHMENTS = 200
 
 
 class CompleteLink(Request):
@@ -27,6 +29,7 @@ class CompleteLink(Request):
     lang: Lang = None
     q: str = Field("", description="Part of a name, or a path, # and part of a heading.")
     syntax: Literal["wiki", "markdown"] = Field("markdown", description="The kind of link.")
+    embed: bool = Field(False, description="The link starts with !, so attachments come first.")
     limit: Limit = 20
 
     @property
@@ -38,9 +41,9 @@ class LinkCompletion(Result):
     destination: str
     """What to write between the link's brackets or parentheses."""
     label: str
-    """The document's title or the alias that matched, or the heading."""
+    """The document's title or the alias that matched, the file's name, or the heading."""
     key: str | None = None
-    """The document's key, unless this is a heading."""
+    """The key of the document or the attachment, unless this is a heading."""
 
 
 class LinkCompletions(Result):
@@ -49,7 +52,7 @@ class LinkCompletions(Result):
 
 @operation(Access.READ)
 async def complete_link(request: CompleteLink, context: OperationContext) -> LinkCompletions:
-    """Complete the destination of a link with documents or, after a #, with headings."""
+    """Complete the destination of a link with documents and files or, after a #, with headings."""
     check_name("collection", request.collection)
     check_query_size(request.q, context)
     store = context.store
@@ -68,25 +71,43 @@ async def complete_link(request: CompleteLink, context: OperationContext) -> Lin
 async def _complete_path(
     request: CompleteLink, source: LinkTarget, loader: TargetLoader, context: OperationContext
 ) -> list[LinkCompletion]:
-    typed = request.q if request.kind is PathKind.WIKI else decode(request.q)
-    found = await suggest(
-        context.store.reader,
-        context.store.documents,
-        Selection([request.collection]),
-        typed.lstrip("./"),
-        request.limit,
-    )
+    typed = (request.q if request.kind is PathKind.WIKI else decode(request.q)).lstrip("./")
+    documents = [
+        (LinkTarget.from_document(document), alias or document.title)
+        for document, alias in await context.store.suggester.suggest(
+            [request.collection], typed, request.limit
+        )
+    ]
+    files = []
+    if request.embed or len(documents) < request.limit:
+        keys = await _find_attachments(request, typed, context)
+        files = [(LinkTarget(0, key, ""), key.rpartition("/")[2]) for key in keys]
+    found = (files + documents if request.embed else documents + files)[: request.limit]
     resolver = await loader.resolver()
     spelled = await loader.map(
         lambda target: spell_path(resolver, source, target, request.kind),
-        [LinkTarget.from_document(document) for document, _ in found],
+        [target for target, _ in found],
     )
     completions: dict[str, LinkCompletion] = {}
-    for (document, alias), path in zip(found, spelled, strict=True):
+    for (target, label), path in zip(found, spelled, strict=True):
         if path and path not in completions:  # Translations may share a key.
-            label = alias or document.title
-            completions[path] = LinkCompletion(destination=path, label=label, key=document.key)
+            completions[path] = LinkCompletion(destination=path, label=label, key=target.key)
     return list(completions.values())
+
+
+async def _find_attachments(
+    request: CompleteLink, typed: str, context: OperationContext
+) -> list[str]:
+    """Return the keys of the attachments whose file name has the typed words."""
+    store, collection = context.store, request.collection
+    words = paths.file_name(typed).split()
+    keys = await attachments.search_keys(store.reader, collection, words, _MAX_ATTACHMENTS)
+    if context.caller.rights.is_admin:
+        return keys
+    # A watched folder's file is no part of the collection until a document links to it.
+    linked = await store.link_reader(collection).linked_attachments(keys)
+    stored = await attachments.load_stored(store.reader, collection, keys)
+    return [key for key in keys if key in linked or key in stored]
 
 
 async def _complete_anchor(

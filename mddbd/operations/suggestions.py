@@ -5,8 +5,6 @@ from pydantic import Field
 from mddbd.operations.base import Access, OperationContext, Request, Result, operation
 from mddbd.operations.fields import AnyCollection, Limit
 from mddbd.operations.fulltext import check_query_size
-from storage.links.suggestions import suggest
-from storage.read.documents import Selection
 
 
 class SuggestDocuments(Request):
@@ -32,8 +30,8 @@ class SuggestionList(Result):
 async def suggest_documents(request: SuggestDocuments, context: OperationContext) -> SuggestionList:
     """Find documents by part of their file name, title, alias or key, best first."""
     check_query_size(request.q, context)
-    store, selection = context.store, Selection(context.readable(request.collection))
-    found = await suggest(store.reader, store.documents, selection, request.q, request.limit)
+    collections = context.readable(request.collection)
+    found = await context.store.suggester.suggest(collections, request.q, request.limit)
     return SuggestionList(
         documents=[
             SuggestedDocument(**document.ref._asdict(), title=document.title, alias=alias)

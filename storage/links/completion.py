@@ -58,9 +58,11 @@ def _markdown_paths(resolver: Resolver, source: LinkTarget, target: LinkTarget) 
         base = urlsplit(resolver.options.stated.base_url or "").path.rstrip("/")
         language = target.neutral.language
         is_default = not language or matches_langs(resolver.options.default_lang, [language[:2]])
-        for site in layout.sites:
+        for site in layout.sites if target.number else ():
             if url := target.url(target.neutral, site):
                 yield base + url if is_default else f"{base}/{language}{url}"
+        if not target.number and target.key.startswith("static/"):
+            yield base + target.key.removeprefix("static")
     relative = paths.relative_path(target.key.lstrip("/"), paths.folder_of(source.key))
     yield from (relative, paths.with_dot_prefix(relative))
 

@@ -1,12 +1,13 @@
 """Reading the attachment tables: keys by link name, and the content of stored attachments."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from storage.attachments import Attachment, media_type_of
 from storage.db.engine import Reader, in_chunks, placeholders
 from storage.read.records import key_variants
 
 _TABLES = ("attachments", "folder_attachments")
+_MAX_WORDS = 16
 _SELECT = "SELECT key, size, digest, source FROM attachments WHERE collection = ?"
 
 
@@ -22,6 +23,20 @@ async def find_keys(database: Reader, collection: str, names: Iterable[str]) -> 
             )
             keys.update(key for (key,) in rows)
     return sorted(keys)
+
+
+async def search_keys(
+    database: Reader, collection: str, words: Sequence[str], limit: int
+) -> list[str]:
+    """Return the keys of the attachments whose link name has all the words, shortest name first."""
+    words = [word.replace("\0", "") for word in words[:_MAX_WORDS]]
+    condition = " AND ".join(["collection = ?", *["instr(link_name, ?) > 0"] * len(words)])
+    selects = (f"SELECT length(link_name), key FROM {table} WHERE {condition}" for table in _TABLES)
+    rows = await database.fetch(
+        f"{' UNION '.join(selects)} ORDER BY 1, 2 LIMIT ?",
+        (*(collection, *words) * len(_TABLES), limit),
+    )
+    return [key for _, key in rows]
 
 
 async def has_any(database: Reader, collection: str) -> bool:

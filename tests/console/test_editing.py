@@ -45,6 +45,12 @@ def test_an_edit_has_a_preview_completes_links_and_keeps_untouched_bytes(serve):
     page.keyboard.insert_text("#sea")
     page.get_by_role("option", name="Swarm season").click()
     editor.press("Control+End")
+    completed = []
+    page.on("request", lambda sent: "complete-link" in sent.url and completed.append(sent.url))
+    for code in ("\n```sh\nif [[ hon", "\n```\n`[[hon", "`"):
+        with page.expect_request("**/v1/render"):  # The preview waits longer than a completion.
+            page.keyboard.insert_text(code)
+    assert completed == []
     page.keyboard.insert_text("\n[b](bees")
     page.get_by_role("option", name="Honey bees").click()
     expect(page.get_by_role("region", name="Preview").locator("strong")).to_have_text("B")
@@ -52,7 +58,9 @@ def test_an_edit_has_a_preview_completes_links_and_keeps_untouched_bytes(serve):
     saved(visit)
     stored = visit.daemon.rest("get", **A)
     linked = text.replace("Two", "**B** [[Honey bees#Swarm season]]Two")
-    assert stored["contentMd"] == linked + "\n[b](in/Honey%20bees.md)"
+    assert (
+        stored["contentMd"] == linked + "\n```sh\nif [[ hon\n```\n`[[hon`\n[b](in/Honey%20bees.md)"
+    )
     assert (stored["meta"], stored["expiresAt"]) == ({"kind": ["x"]}, before["expiresAt"])
 
     visit.open("edit", collection="notes", prefix="folder/")
@@ -71,14 +79,15 @@ def test_an_edit_has_a_preview_completes_links_and_keeps_untouched_bytes(serve):
 
 
 def test_a_save_merges_and_asks_only_about_overlaps(serve):
-    visit = serve()
-    visit.expect_failures(409, 404)
-    page, editor = visit.page, editing(visit, BASE)
-    editor.fill(BASE.replace("First", "Mine"))
-    visit.add("a.md", BASE.replace("Third", "Theirs"))
+    visit = serve(MDDB_MAX_BODY_BYTES="10000")
+    visit.expect_failures(409, 404, 413)
+    long = BASE + " Word." * 1000  # It does not fit in a request together with its base.
+    page, editor = visit.page, editing(visit, long)
+    editor.fill(long.replace("First", "Mine"))
+    visit.add("a.md", long.replace("Third", "Theirs"))
     visit.button("Save").click()
     saved(visit)
-    assert visit.text_of("a.md") == BASE.replace("First", "Mine").replace("Third", "Theirs")
+    assert visit.text_of("a.md") == long.replace("First", "Mine").replace("Third", "Theirs")
 
     editing(visit, BASE).fill(BASE.replace(".", " mine."))
     theirs = BASE
@@ -97,8 +106,13 @@ def test_a_save_merges_and_asks_only_about_overlaps(serve):
     visit.button("Save").click()
     visit.sees("1 choice still to make")
     assert visit.text_of("a.md") == theirs
-    editor.fill(editor.input_value().replace("Fourth mine", "Fourth by hand"))
+    by_hand = editor.input_value().replace("Fourth mine", "Fourth by hand")
+    editor.fill(by_hand.replace("First mine", "First retyped"))
     visit.add("a.md", theirs.replace("# One", "# Later"))
+    visit.button("Save").click()
+    # Typing in a place does not overturn the choice of their version unasked.
+    expect(hunks.first.locator("mark")).to_have_text(["retyped", "theirs"])
+    hunks.first.get_by_role("radio", name="Theirs").check()
     visit.button("Save").click()
     saved(visit)
     assert visit.text_of("a.md") == (
@@ -168,6 +182,22 @@ def test_a_proposer_is_told_that_a_save_is_a_proposal(serve):
         visit.button("Save").click()
         saved(visit)
         assert [rest("get", secret, **A)["contentMd"] for secret in (token, key)] == ["Live.", text]
+
+    visit.open("edit", collection="notes")
+    visit.page.get_by_label("Key").fill("b.md")
+    visit.button("Save").click()
+    changes = visit.page.locator(".proposal .change")
+    changes.filter(has_text="b.md").get_by_role("link", name="Edit").click()
+    visit.page.get_by_label("Markdown").fill("Second try.")
+    visit.button("Save").click()
+    visit.sees("+Second try.")
+    changes.filter(has_text="a.md").get_by_role("button", name="Withdraw").click()
+    visit.agree("Withdraw")
+    expect(changes).to_have_count(1)
+    visit.page.get_by_label("Note for the reviewer").fill("Why.")
+    visit.button("Save note").click()
+    expect(visit.page.locator(".note")).to_have_text("Why.")
+    assert rest("get", key, **A)["contentMd"] == "Live."
 
 
 def test_two_tabs_keep_a_draft_each(serve):

@@ -40,6 +40,15 @@ async def test_documents_are_suggested_by_name_title_alias_or_path(client):
     [latest] = (await get(client, "suggest", limit=1))["documents"]
     assert (latest["collection"], latest["key"]) == ("other", "Plan.md")
 
+    # The names are cached by now, and must follow each kind of change.
+    await client.ok("move", **NOTES, key="a/Plan.md", newKey="a/Scheme.md")
+    await client.ok("delete", **NOTES, key="Planets.md")
+    await client.ok("revisions/restore", **NOTES, key="Plan gone.md")
+    await client.add("x.md", "# Plane")
+    assert await suggested("plan") == ["b/Plan", "x", "Plan gone", "Floor plans", "a/Airplane"]
+    await client.add("Other.md", collection="other")
+    assert (await suggested("sche"), await suggested("roadmap")) == (["a/Scheme"], [])
+
 
 async def test_facets_are_the_fields_that_group_many_documents_under_labels(client):
     def meta(n):

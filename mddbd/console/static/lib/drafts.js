@@ -1,6 +1,6 @@
 // Drafts: unsaved text, kept in the browser until it is saved or discarded.
 
-import { ApiError, post } from "./api.js";
+import { ApiError, post, send } from "./api.js";
 import { session } from "./session.js";
 
 const LAST_OF_THIS_TAB = "mddbd.last-draft";
@@ -11,7 +11,8 @@ const prefix = () => `mddbd.draft.${JSON.stringify(session.me?.username ?? "")}.
 
 /**
  * A text, with the revision and the text that it was edited from, and a new document's key.
- * @typedef {{text: string, revision: number, base?: string, key: string}} Draft
+ * The base is not that revision's text if it is only proposed, or was saved as part of a merge.
+ * @typedef {{text: string, revision: number, base?: string, isBaseStored?: boolean, key: string}} Draft
  */
 
 /** Drafts that did not fit in localStorage, by name. @type {Map<string, string>} */
@@ -59,21 +60,26 @@ export function drafted() {
 }
 
 /**
- * Returns the fields of a request that merges a draft. The base text is sent too, since its
- * revision may have been erased, and a proposer's pending text has none.
- * @param {Draft} draft
+ * Sends a request that merges a draft. Since the base revision may have been erased, its text is
+ * sent too, unless that makes the request too large.
+ * @type {(method: string, route: string, address: Address, draft: Draft) => Promise<Json>}
  */
-export function mergeFields({ text, revision, base }) {
-  return { contentMd: text, baseRevision: revision || undefined, baseContentMd: base };
+export function sendMerge(method, route, address, { text, revision, base, isBaseStored }) {
+  const request = { ...address, contentMd: text, baseRevision: revision || undefined };
+  return send(method, route, { ...request, baseContentMd: base }).catch((error) => {
+    if (error.code !== "too_large" || !isBaseStored) throw error;
+    return send(method, route, request);
+  });
 }
 
 /**
  * Finds where the document of a draft is now. Returns null if it is gone.
  * @type {(address: Address, draft: Draft) => Promise<Address | null>}
  */
-export async function locate(address, draft) {
+export async function locate(address, { revision }) {
+  const noEdit = { contentMd: "", baseContentMd: "", baseRevision: revision || undefined };
   try {
-    const { key, lang } = await post("merge-preview", { ...address, ...mergeFields(draft) });
+    const { key, lang } = await post("merge-preview", { ...address, ...noEdit });
     return { collection: address.collection, key, lang };
   } catch (error) {
     if (error instanceof ApiError) return null;

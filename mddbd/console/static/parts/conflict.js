@@ -3,6 +3,7 @@
 import { fill, h } from "../lib/dom.js";
 import { count } from "../lib/format.js";
 import { fromEditable, toEditable } from "../lib/line-ends.js";
+import { diffWords } from "../lib/word-diff.js";
 import { diffView, escapeInvisible } from "./diff.js";
 import { choice, quiet } from "./widgets.js";
 
@@ -36,8 +37,11 @@ export function conflictResolver() {
       if (typeof piece === "string") return piece;
       const alike = earlier.filter((old) => old.base === piece.base && old.theirs === piece.theirs);
       const same = alike.find((old) => old.ours === piece.ours && !shown.includes(old));
-      // A user who has seen a conflict, and then changed those lines, has merged them by hand.
-      const isMerged = alike.length > 0 && alike.every((old) => old.ours !== piece.ours);
+      // A user who has seen a conflict, and then changed those lines, has merged them by hand,
+      // unless they had chosen to keep something of the other version.
+      const isMerged =
+        alike.length > 0 &&
+        alike.every((old) => old.ours !== piece.ours && (old.chosen ?? "mine") === "mine");
       const decision = same ?? { ...piece, chosen: isMerged ? "mine" : undefined };
       shown.push(decision);
       hunks.push(hunkView(piece, merge.pieces[index - 1], decision, hunks.length + 1));
@@ -88,6 +92,11 @@ function hunkView(conflict, above, decision, number) {
     if (chosen === "edit") editor.value = decision.edited ??= toEditable(ours + theirs);
     fill(result, chosen === "edit" && editor);
   };
+  const texts = [ours, theirs].map((text) =>
+    toEditable(text).replace(/\n$/, "").split("\n").map(escapeInvisible).join("\n"),
+  );
+  const [mine, other] =
+    diffWords(texts[0], texts[1]) ?? texts.map((text) => [{ text, isChanged: false }]);
   const heading = typeof above === "string" && above.match(/^#{1,6} .*/gm)?.at(-1);
   const hunk = h(
     "div",
@@ -98,30 +107,25 @@ function hunkView(conflict, above, decision, number) {
       h("h3", {}, `Line ${line}`, heading && h("span", { class: "quiet" }, ` · ${heading}`)),
       choice(`Keep in conflict ${number}`, CHOICES, decision.chosen ?? "", choose),
     ),
-    h("div", { class: "halves" }, side("mine", ours, theirs), side("theirs", theirs, ours)),
+    h(
+      "div",
+      { class: "halves" },
+      side("mine", ours ? mine : []),
+      side("theirs", theirs ? other : []),
+    ),
     result,
   );
   if (decision.chosen) choose(decision.chosen);
   return hunk;
 }
 
-/** @type {(name: "mine" | "theirs", text: string, other: string) => HTMLElement} */
-function side(name, text, other) {
-  const [words, others] = [text, other].map((version) => {
-    const lines = toEditable(version).replace(/\n$/, "").split("\n");
-    return lines.map(escapeInvisible).join("\n").split(/(\s+)/);
-  });
-  const start = words.findIndex((word, index) => word !== others[index]);
-  const shift = others.length - words.length;
-  const end = words.findLastIndex((word, index) => word !== others[index + shift]) + 1;
-  const marked =
-    start >= 0 && start < end
-      ? [words.slice(0, start), h("mark", {}, words.slice(start, end).join("")), words.slice(end)]
-      : words;
+/** @type {(name: "mine" | "theirs", segments: import("../lib/word-diff.js").Segment[]) => HTMLElement} */
+function side(name, segments) {
+  const marked = segments.map(({ text, isChanged }) => (isChanged ? h("mark", {}, text) : text));
   return h(
     "div",
     { class: `side ${name}` },
     h("b", {}, name === "mine" ? "Your version" : "Their version"),
-    text ? h("pre", { tabindex: 0 }, marked) : quiet("These lines are deleted."),
+    segments.length ? h("pre", { tabindex: 0 }, marked) : quiet("These lines are deleted."),
   );
 }

@@ -1,4 +1,4 @@
-// Link completion in the editor: a list of documents or headings below the caret.
+// Link completion in the editor: a list of documents, attachments or headings below the caret.
 
 import { get } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
@@ -8,6 +8,8 @@ import { messageOf } from "./widgets.js";
 const DELAY = 80;
 const MAX_TYPED = 200;
 const OPEN_LINK = /\[\[(?<wiki>[^[\]|\n]*)$|\]\((?![a-z][\w+.-]*:|\/\/)(?<path>[^()<>"\n]*)$/i;
+const EMBED_START = /!\[\[$|!\[[^[\]\n]*\]\($/;
+const FENCE = /^[ \t>]*(?:[-*+] +|\d+[.)] +)?(`{3,}(?=[^`\n]*$)|~{3,})(.*)/gm;
 /** The rest of a destination that is already closed, or continues with an anchor, alias or title. */
 const REST = { wiki: /^[^[\]|#\n]*?(?=\]\]|\\?\||#)/, markdown: /^[^()[\]#\s]*(?=[)#]| ")/ };
 
@@ -34,7 +36,10 @@ export function linkCompletion(text, address, signal) {
     const typed = found.wiki ?? found.path;
     /** @type {"wiki" | "markdown"} */
     const syntax = found.wiki === undefined ? "markdown" : "wiki";
-    return { typed, syntax, start: caret - typed.length };
+    const start = caret - typed.length;
+    if (isInCode(value, start)) return null;
+    const embed = EMBED_START.test(value.slice(Math.max(0, start - MAX_TYPED), start));
+    return { typed, syntax, start, embed };
   }
 
   function close() {
@@ -51,8 +56,8 @@ export function linkCompletion(text, address, signal) {
     isStale = true;
     await pause(DELAY, attempt);
     try {
-      const { typed: q, syntax } = link;
-      ({ completions } = await get("complete-link", { ...address(), q, syntax }, attempt));
+      const { typed: q, syntax, embed } = link;
+      ({ completions } = await get("complete-link", { ...address(), q, syntax, embed }, attempt));
     } catch (error) {
       if (messageOf(error)) close();
       return;
@@ -120,6 +125,25 @@ export function linkCompletion(text, address, signal) {
     event.preventDefault();
   });
   return h("div", { class: "completing" }, text, list);
+}
+
+/**
+ * Returns whether a place is in a code fence or a code span, which need not be closed yet.
+ * @type {(text: string, index: number) => boolean}
+ */
+function isInCode(text, index) {
+  const above = text.slice(0, text.lastIndexOf("\n", index - 1) + 1);
+  let fence = "";
+  for (const [, marks, rest] of above.matchAll(FENCE)) {
+    if (!fence) fence = marks;
+    else if (marks.startsWith(fence) && !rest.trim()) fence = "";
+  }
+  let span = "";
+  for (const [marks] of text.slice(above.length, index).matchAll(/(?<!\\)`+/g)) {
+    if (!span) span = marks;
+    else if (marks === span) span = "";
+  }
+  return Boolean(fence || span);
 }
 
 /**

@@ -1,8 +1,8 @@
 // The editor for a new or existing document, with a live preview.
 
-import { ApiError, post, send } from "../lib/api.js";
+import { ApiError, post } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { draftOf, locate, mergeFields, moveDrafts } from "../lib/drafts.js";
+import { draftOf, locate, moveDrafts, sendMerge } from "../lib/drafts.js";
 import { fromEditable, toEditable } from "../lib/line-ends.js";
 import { addressIn, go, href, hrefOf, note } from "../lib/routes.js";
 import { attempts, pause } from "../lib/timing.js";
@@ -47,10 +47,11 @@ export async function editorView(params, signal) {
     throw new ApiError("not_found", `There is no document ${asked.key}.`);
   if (address.key !== asked.key && !signal.aborted) note(hrefOf("edit", address));
 
-  /** What the text was edited from. @type {{revision: number, base?: string}} */
-  let { revision, base } = unsaved ?? {
+  /** What the text was edited from. @type {{revision: number, base?: string, isBaseStored?: boolean}} */
+  let { revision, base, isBaseStored } = unsaved ?? {
     revision: stored?.revision ?? 0,
     base: stored?.contentMd ?? "",
+    isBaseStored: access === "write",
   };
   /** The text whose line ends the textarea's lines have. */
   let loaded = unsaved?.text ?? base ?? "";
@@ -67,7 +68,13 @@ export async function editorView(params, signal) {
   const [warning, progress] = [h("div"), h("span", { class: "saving", role: "status" })];
   const target = () => (isNew ? { ...address, key: key.value.trim() } : address);
   const showPreview = previewing(text, preview, target, signal);
-  const edit = () => ({ text: fromEditable(text.value, loaded), revision, base, key: key.value });
+  const edit = () => ({
+    text: fromEditable(text.value, loaded),
+    revision,
+    base,
+    isBaseStored,
+    key: key.value,
+  });
   const resolve = conflictResolver();
   let isOnlyInThePage = false;
 
@@ -120,14 +127,13 @@ export async function editorView(params, signal) {
     for (let attempt = 1; ; attempt++) {
       const sent = edit();
       if (sent.text === base && stored) return finish({ ...address, revision }, sent.text, true);
-      const request = { ...address, ...mergeFields(sent) };
       try {
-        return finish(await send("PATCH", "update", request), sent.text);
+        return finish(await sendMerge("PATCH", "update", address, sent), sent.text);
       } catch (error) {
         if (hasCode(error, "not_found")) return tell(deletedNotice());
         if (!hasCode(error, "conflict") || attempt === SAVE_ATTEMPTS) throw error;
       }
-      const merge = await post("merge-preview", request);
+      const merge = await sendMerge("POST", "merge-preview", address, sent);
       if (merge.pieces.every((/** @type {unknown} */ piece) => typeof piece === "string")) {
         await pause(RETRY_DELAY, signal); // The file has changed, and the watcher is yet to read it.
       } else if (edit().text === sent.text) {
@@ -142,6 +148,7 @@ export async function editorView(params, signal) {
   function rebase(merge, merged) {
     draft.drop();
     [address.key, revision, base] = [merge.key, merge.revision, merge.currentContentMd];
+    isBaseStored = access === "write";
     draft = draftOf(address, { resumes: false });
     text.value = toEditable((loaded = merged));
     if (!signal.aborted) note(hrefOf("edit", address));
@@ -179,9 +186,10 @@ export async function editorView(params, signal) {
     draft.drop();
     // The user can keep typing until the next view is shown.
     [draft, revision, base] = [draftOf(saved, { resumes: false }), saved.revision, sent];
+    isBaseStored = access === "write" && !saved.merged;
     const hasMore = edit().text !== sent;
     if (hasMore) draft.keep(edit());
-    // A document that is only proposed has no page of its own.
+    // A document that is only proposed is in no listing.
     if (saved.proposal && !saved.revision && !hasMore && !signal.aborted) return showProposal();
     const outcome = [
       isUnchanged ? "No changes to save" : "Saved",

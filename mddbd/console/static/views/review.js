@@ -1,4 +1,4 @@
-// The review page: each open proposal as diffs, to accept or reject whole or in part.
+// The review page: each open proposal as diffs, to accept or reject, or for its author to revise.
 
 import { get, post } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
@@ -6,11 +6,13 @@ import { authorOf, count, time } from "../lib/format.js";
 import { hrefOf, reload } from "../lib/routes.js";
 import { session } from "../lib/session.js";
 import { documentName, kindBadge } from "../parts/change.js";
+import { confirmed } from "../parts/dialogs.js";
 import { diffView, metaDiffView } from "../parts/diff.js";
 import {
   button,
   field,
   heading,
+  linkButton,
   messageOf,
   notice,
   paged,
@@ -40,15 +42,20 @@ export async function reviewView(params, signal) {
 function proposalCard(proposal) {
   const { id, version, note } = proposal;
   const mayReview = proposal.mayReview && !session.isReadOnly;
+  // The list has only the proposals that the user may review, and their own.
+  const mayRevise = !proposal.mayReview && !session.isReadOnly;
   /** @type {Json[]} */
   const open = proposal.documents.filter((/** @type {Json} */ item) => item.status === "open");
   const boxes = open.map(() => h("input", { type: "checkbox", checked: true }));
-  const comment = h("input", { maxlength: 4000 });
+  const comment = h("input", { maxlength: 4000, value: mayRevise && note });
   const errorBox = h("div");
 
   /** @param {"accept" | "reject"} verb */
   async function decide(verb) {
     const items = open.filter((_, index) => boxes[index].checked).map(({ item }) => item);
+    if (open.length && !items.length) {
+      return fill(errorBox, notice("error", `Choose at least one document to ${verb}.`));
+    }
     // The version makes the server refuse if the proposal is no longer what this page shows.
     const request = { id, version, comment: comment.value, items: open.length ? items : null };
     try {
@@ -59,6 +66,12 @@ function proposalCard(proposal) {
     } catch (error) {
       fill(errorBox, notice("error", messageOf(error), button("Reload", reload, "small")));
     }
+  }
+
+  async function saveNote() {
+    await post("proposals/update", { note: comment.value });
+    toast("Saved");
+    reload();
   }
 
   const origin = h("span", { class: "quiet" }, authorOf(proposal), ", ", time(proposal.updatedAt));
@@ -73,29 +86,61 @@ function proposalCard(proposal) {
     "li",
     { class: "card stack proposal" },
     h("div", { class: "heading" }, h("h2", {}, `Proposal ${id}`), origin),
-    note ? h("p", { class: "note" }, note) : quiet("It has no note."),
-    open.map((item, index) => documentPart(item, mayReview && open.length > 1 && boxes[index])),
+    note && h("p", { class: "note" }, note),
+    open.map((item, index) =>
+      documentPart(
+        item,
+        mayReview && open.length > 1 && boxes[index],
+        mayRevise && (() => withdraw(item.key, open)),
+      ),
+    ),
     moves,
     errorBox,
     mayReview && [field("Comment", comment), h("div", { class: "row end" }, actions)],
+    mayRevise && [
+      field("Note for the reviewer", comment),
+      h("div", { class: "row end" }, button("Save note", saveNote)),
+    ],
   );
 }
 
-/** @type {(item: Json, box: HTMLElement | false) => HTMLElement} */
-function documentPart(item, box) {
+/** @type {(item: Json, box: HTMLElement | false, onWithdraw: (() => unknown) | false) => HTMLElement} */
+function documentPart(item, box, onWithdraw) {
   const { collection, key, oldKey, lang, kind, conflict, meta, oldMeta, ttl, diff } = item;
   if (box) box.setAttribute("aria-label", `Include ${key}`);
   const live = hrefOf("document", { collection, key: oldKey ?? key, lang });
-  const name = documentName(item, kind !== "added" && live);
+  const name = documentName(item, !onWithdraw && kind !== "added" && live);
   name.append(h("span", { class: "quiet" }, ` (${lang})`));
+  const actions = onWithdraw && [
+    kind !== "deleted" && linkButton("Edit", hrefOf("edit", item), "small"),
+    button("Withdraw", onWithdraw, "small"),
+  ];
   const expiry = ttl ? `It expires ${count(ttl, "second")} after acceptance.` : "It never expires.";
   return h(
     "div",
-    { class: "stack" },
-    h("div", { class: "row" }, box, kindBadge(item), name),
+    { class: "change" },
+    h(
+      "div",
+      { class: "top" },
+      h("span", { class: "kind" }, box, kindBadge(item)),
+      name,
+      actions && h("div", { class: "row" }, actions),
+    ),
     conflict && notice("warning", `Conflict: ${conflict}`),
     meta && metaDiffView(oldMeta, meta),
     ttl !== undefined && notice("info", expiry),
-    diffView(diff, Infinity),
+    diff && diffView(diff, Infinity),
   );
+}
+
+/** Withdraws the changes at a key, in any collection or language. @param {string} key @param {Json[]} open */
+async function withdraw(key, open) {
+  const items = open.filter((item) => [item.key, item.oldKey].includes(key));
+  const detail = [
+    items.map((item) => h("p", {}, kindBadge(item), " ", documentName(item))),
+    quiet("A withdrawn change cannot be restored."),
+  ];
+  if (!(await confirmed(`Withdraw ${count(items.length, "change")}?`, detail, "Withdraw"))) return;
+  await post("proposals/update", { withdraw: [key] });
+  reload();
 }
