@@ -40,6 +40,8 @@ _ROWS_PER_STATEMENT = 100
 _EXPIRY_SECONDS = 60
 _EXPIRY_ROWS = 10_000
 _NANOSECONDS = 10**9
+_HOUR_SECONDS = 3600
+_MAX_HOURLY_EVENTS = 1000
 
 
 class AuditCategory(IntEnum):
@@ -145,6 +147,8 @@ class AuditLog:
             category: [] for category in AuditCategory
         }
         self._last_time = 0
+        self._hour = 0
+        self._recorded_this_hour: set[AuditEvent] = set()
         self._has_events = asyncio.Event()
         self._has_many_events = asyncio.Event()
         self._flush_lock = asyncio.Lock()
@@ -162,6 +166,16 @@ class AuditLog:
         self._last_time = max(int(self._options.clock() * _NANOSECONDS), self._last_time + 1)
         buffer.append((self._last_time, event))
         self._has_events.set()
+
+    def record_hourly(self, event: AuditEvent) -> None:
+        """Record an event, unless an equal one was recorded this way in the same clock hour."""
+        hour, recorded = int(self._options.clock() // _HOUR_SECONDS), self._recorded_this_hour
+        if hour != self._hour or len(recorded) >= _MAX_HOURLY_EVENTS:
+            self._hour = hour
+            recorded.clear()
+        if event not in recorded:
+            recorded.add(event)
+            self.record(event)
 
     async def flush(self) -> None:
         """Write the events recorded so far. If that fails, they stay in the buffer."""

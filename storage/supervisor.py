@@ -37,6 +37,7 @@ WATCHDOG_TICK_SECONDS = 1.0
 _MIN_LOGGED_STALL_SECONDS = 60
 
 _current = ContextVar["Supervisor | None"]("supervisor", default=None)
+_watchdog = ContextVar["Watchdog | None"]("watchdog", default=None)
 
 
 class Supervisor:
@@ -94,7 +95,7 @@ async def supervised(name: str, work: Work) -> AsyncIterator[None]:
 class Watchdog:
     """Reports a worker as stuck while a block makes no progress. It interrupts nothing.
 
-    Without a `progress` function, whose value must keep changing, only the block's end counts. It
+    Progress is a call of `heartbeat` in the block, or a new value from `progress`. A watchdog
     counts ticks and not elapsed time, so a pause of the whole process blames no worker.
     """
 
@@ -107,19 +108,27 @@ class Watchdog:
         self.name = name
         self._seconds = seconds
         self._progress = progress
-        self._last_progress: object = None
+        self._heartbeats = 0
+        self._last_progress: object = (0, None)
         self._idle_ticks = 0
         self._supervisor = current_supervisor()
 
     def __enter__(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(WATCHDOG_TICK_SECONDS, self._tick)
+        self._outer = _watchdog.get()
+        _watchdog.set(self)
+        self._schedule_tick()
 
     def __exit__(self, *exception: object) -> None:
+        _watchdog.set(self._outer)
+        self._outer = None  # A task that was started in the block may keep this watchdog for long.
         self._timer.cancel()
         self._supervisor._stuck.discard(self)
 
+    def _schedule_tick(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(WATCHDOG_TICK_SECONDS, self._tick)
+
     def _tick(self) -> None:
-        stuck, progress = self._supervisor._stuck, self._progress()
+        stuck, progress = self._supervisor._stuck, (self._heartbeats, self._progress())
         self._idle_ticks = self._idle_ticks + 1 if progress == self._last_progress else 0
         self._last_progress = progress
         if self._idle_ticks < self._seconds:
@@ -128,7 +137,13 @@ class Watchdog:
             stuck.add(self)
         if (ticks := self._idle_ticks) == max(int(self._seconds), _MIN_LOGGED_STALL_SECONDS):
             logger.warning("the worker %r has made no progress for %d s", self.name, ticks)
-        self.__enter__()
+        self._schedule_tick()
+
+
+def heartbeat() -> None:
+    """Report progress to the watchdog of this context, if there is one. Any thread may call it."""
+    if watchdog := _watchdog.get():
+        watchdog._heartbeats += 1
 
 
 class _SupervisedWorker:

@@ -202,11 +202,12 @@ def _frame(message: object) -> bytes:
 
 
 def _cpu_ticks(pid: int) -> object:
-    """Return a process's user and system time, or where there is no /proc a new value each time."""
+    """Return a process's CPU time, or a new value if it waits for a CPU or there is no /proc."""
     try:
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[11:13]
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except OSError:
         return object()
+    return object() if fields[:1] == [b"R"] else fields[11:13]
 
 
 async def _spawn(module: str) -> Process:

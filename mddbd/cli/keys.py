@@ -83,6 +83,8 @@ def create(
     if not (settings.path.exists() or settings.database_url):
         warn(f"the key goes into a new database, {settings.path}: name another with --db")
     key = call(settings, create_key, request)
+    for warning in key.warnings or ():
+        warn(warning)
     if as_json:
         print_json(key)
     else:

@@ -1,10 +1,13 @@
 """Signed links to backups. A browser streams only a plain link to disk, and adds no header to it.
 
 A link names one backup and the credential that asked for it, which is verified again on use. Its
-key derives from the JWT secret, since the database's own secret is in every backup.
+key derives from the JWT secret, since the database's own secret is in every backup. A proxy logs
+URLs, so a link works only with a cookie that the same response sets.
 """
 
+import hashlib
 import hmac
+import secrets
 import time
 
 import jwt
@@ -30,6 +33,7 @@ LIFETIME_SECONDS = 60
 
 _DOWNLOAD_PATH = "/console/download"
 _ALGORITHM = "HS256"
+_COOKIE = "mddbd_download"
 _INVALID_LINK = "this link has expired or was revoked: choose Download again"
 
 
@@ -43,13 +47,18 @@ def add_download_routes(app: web.Application, database: Database, settings: Sett
         await database.call(inspect_server, EmptyRequest(), caller_of(http, get_principal(http)))
         credential = get_credential(http)
         assert credential
-        expires_at = int(time.time()) + LIFETIME_SECONDS
+        expires_at, nonce = int(time.time()) + LIFETIME_SECONDS, secrets.token_urlsafe()
         claims = {
             "name": request.name,
             "credential": credential,
+            "cookie": _digest(nonce),
             "exp": min(expires_at, credential.token_expires_at or expires_at),
         }
-        return json_response(orjson.dumps({"token": jwt.encode(claims, key, _ALGORITHM)}))
+        response = json_response(orjson.dumps({"token": jwt.encode(claims, key, _ALGORITHM)}))
+        response.set_cookie(
+            _COOKIE, nonce, max_age=LIFETIME_SECONDS, httponly=True, samesite="Strict"
+        )
+        return response
 
     async def download(http: web.Request) -> web.StreamResponse:
         token = http.query.get("token", "").encode(errors="replace")
@@ -57,6 +66,8 @@ def add_download_routes(app: web.Application, database: Database, settings: Sett
             claims = jwt.decode(token, key, [_ALGORITHM])
         except (jwt.InvalidTokenError, RecursionError):
             raise Unauthorized(_INVALID_LINK) from None
+        if claims["cookie"] != _digest(http.cookies.get(_COOKIE, "")):
+            raise Unauthorized("this link works only in the browser that asked for it")
         check = VerifyCredentials(credentials=[Credential(*claims["credential"])])
         [verified] = (await database.call(verify_credentials, check, ENDPOINT)).admissions
         if verified is None:
@@ -71,3 +82,7 @@ def add_download_routes(app: web.Application, database: Database, settings: Sett
     app.router.add_post("/console/download-token/{name:[^/]+}", sign)
     app.router.add_get(_DOWNLOAD_PATH, download)
     return {_DOWNLOAD_PATH}
+
+
+def _digest(nonce: str) -> str:
+    return hashlib.sha256(nonce.encode(errors="replace")).hexdigest()

@@ -32,6 +32,10 @@ _ONLY_IF_REFUSED = frozenset(
         "read_attachment_part",  # It continues a recorded `get_attachment`.
     }
 )
+_POLLED = frozenset(
+    {"get_stats", "vector_stats", "get_health_causes", "get_backup_schedule", "list_proposals"}
+)
+"""Dashboards repeat these. A success that shows no document is recorded once an hour."""
 _ACTIONS = {
     "login": "auth.login",
     "logout": "auth.logout",
@@ -54,6 +58,7 @@ _OPTION_FIELDS = (
 _NAME_FIELDS = (
     *("username", "group", "group_name", "members", "name", "from", "kept", "collections"),
     *("id", "session_id", "new_key", "expires_at", "client_name", "client_id", "scope"),
+    *("interval_seconds", "keep"),
 )
 """These are recorded only after a success, since a mistyped name may be a secret."""
 
@@ -80,6 +85,7 @@ class _Policy(NamedTuple):
     collection: str | None
     """The operation's own collection, if its request cannot name one."""
     detail_fields: tuple[str, ...]
+    is_polled: bool
 
     @property
     def is_administrative(self) -> bool:
@@ -147,7 +153,7 @@ def _policy_of(name: str) -> _Policy:
         if operation.writes:  # A document's ID repeats its key, unlike a job's or a webhook's.
             detail_fields += _WRITE_RESULT_FIELDS + (() if "key" in fields else ("id",))
     collection = getattr(operation.request_type, "collection", None)
-    return _Policy(action, action.partition(".")[0], collection, detail_fields)
+    return _Policy(action, action.partition(".")[0], collection, detail_fields, name in _POLLED)
 
 
 async def _record_success(
@@ -174,7 +180,8 @@ async def _record_success(
         refs = list(dict.fromkeys([*refs, *embedded]))
     shared = (policy.action, *identity, "", detail)
     if not refs:
-        log.record(AuditEvent(*shared, _clean(collection, _MAX_COLLECTION_LENGTH)))
+        record = log.record_hourly if policy.is_polled else log.record
+        record(AuditEvent(*shared, _clean(collection, _MAX_COLLECTION_LENGTH)))
     elif policy.kind == "search":
         for name, hits in _group_hits(refs):
             log.record(AuditEvent(*shared, name, "", hits))
@@ -299,7 +306,7 @@ def _format_detail(values: _Fields) -> str:
     pairs = (
         f"{to_camel(name)}={orjson.dumps(value, default=str).decode()}"
         for name, value in values.items()
-        if value or value == []
+        if value or value == [] or (name, value) == ("interval_seconds", 0)
     )
     return " ".join(pairs)[:_MAX_LIST_LENGTH]
 

@@ -134,8 +134,10 @@ def identify(principal: Principal | None) -> tuple[str, str]:
     if principal is None or principal.name == ANONYMOUS.name:
         return "", ""
     actor = principal.user_name or principal.name
-    if principal.api_key_hash:
-        return actor, f"api-key:{principal.api_key_hash[:FINGERPRINT_LENGTH]}"
+    # Standalone keys may share a name, as they do during a rotation.
+    is_standalone_key = not (principal.is_user or principal.user_name)
+    if key_hash := principal.account if is_standalone_key else principal.api_key_hash:
+        return actor, f"api-key:{key_hash[:FINGERPRINT_LENGTH]}"
     return actor, principal.client_name
 
 

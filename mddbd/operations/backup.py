@@ -198,6 +198,8 @@ async def set_backup_schedule(
         if changes[name] != getattr(store.options, f"backup_{name}"):
             raise Conflict(f"{fixed[name]} is set, and takes precedence: change or unset it there")
     stored = await store.backups.history.load_schedule()
+    # An owner without the setting, such as an agent's own server, must not keep fewer backups.
+    stored = stored._replace(keep=store.options.backup_keep or stored.keep)
     await store.backup_schedule.save(stored._replace(**changes))
     return await _describe_schedule(context)
 
@@ -213,8 +215,8 @@ def _fixed_settings(context: OperationContext) -> dict[str, str]:
 
 async def _describe_schedule(context: OperationContext) -> BackupScheduleView:
     schedule = context.store.backup_schedule
+    next_at = await schedule.next_time()  # First: the status then has any backup that moved it.
     (interval, keep), status = await schedule.load(), await schedule.status()
-    next_at = await schedule.next_time()
     return BackupScheduleView(
         interval_seconds=interval,
         keep=keep,

@@ -145,7 +145,7 @@ async def delete_webhook(request: DeleteWebhook, context: OperationContext) -> W
 async def check_owner_access(webhook: Webhook, store: "Store", settings: Settings) -> str | None:
     """Return why delivery is suspended, or None if the webhook's owner may read its events."""
     kind, name, account = webhook.owner
-    credential = None
+    credential, is_federated = None, False
     match kind:
         case "local" | "anyone":
             return None
@@ -162,9 +162,17 @@ async def check_owner_access(webhook: Webhook, store: "Store", settings: Setting
             user = await users.find_user(store.reader, name)
             if user and str(user.created_at) == account:
                 credential = Credential("", name, user.token_subject)
+                is_federated = user.is_federated
     verified = await store.accounts.verify(credential) if credential else None
     if verified is None:
         return f"its owner {name!r} can no longer sign in: register it again"
+    # The provider may have dropped the user since. An admin's webhook belongs to the service.
+    is_old = store.options.clock() >= webhook.created_at + settings.oidc_session_expiry
+    if is_federated and is_old and not verified.principal.rights.is_admin:
+        return (
+            f"its owner {name!r} uses single sign-on, and it is older than "
+            "MDDB_OIDC_SESSION_EXPIRY: register it again"
+        )
     if not verified.principal.rights.may_read(webhook.collection or ALL_COLLECTIONS):
         return f"its owner {name!r} no longer has read access: delivery resumes if that is granted"
     is_reviewer = verified.principal.rights.may_write(webhook.collection or ALL_COLLECTIONS)

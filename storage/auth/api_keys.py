@@ -152,6 +152,13 @@ async def list_standalone(database: Reader) -> list[ApiKey]:
     return list(map(_key_from_row, await database.fetch(sql)))
 
 
+async def is_name_in_use(database: Reader, label: str) -> bool:
+    """Return whether a standalone key has this name."""
+    check_account_name("name", label)
+    sql = "SELECT 1 FROM access_keys WHERE user_name IS NULL AND label = ? LIMIT 1"
+    return bool(await database.fetch(sql, (label,)))
+
+
 async def _find_by_fingerprint(database: Reader, fingerprint: str) -> ApiKey | None:
     rows = await database.fetch(
         f"{_SELECT} WHERE user_name IS NULL AND substr(hash, 1, {_FINGERPRINT_LENGTH}) = ?",

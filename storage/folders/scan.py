@@ -17,6 +17,7 @@ from storage.errors import Failure, Invalid, TooLarge
 from storage.files import NO_SIGNATURE, TextFile, decode_file, file_signature
 from storage.folders import gitignore
 from storage.folders.gitignore import IgnoreRules
+from storage.supervisor import heartbeat
 
 STAGED_PREFIX = ".mddbd-"
 """The prefix of a staged file: one that is waiting to replace another."""
@@ -157,6 +158,7 @@ class FileTree:
             listing.errors[folder] = str(failure)
             return
         for entry in children:
+            heartbeat()
             path = prefix + entry.name
             if media_type_of(path) and self._may_be_attachment(entry, path, rules):
                 listing.attachments.add(path)

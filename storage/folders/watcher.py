@@ -8,8 +8,9 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Set
+from collections.abc import Callable, Set
 from pathlib import Path
+from typing import TypeVar, TypeVarTuple
 
 from storage.db.engine import Reader
 from storage.errors import Failure, Unavailable
@@ -21,7 +22,7 @@ from storage.folders.state import Folder, FolderState
 from storage.folders.sync import SyncPass
 from storage.folders.write_back import WriteBackHook
 from storage.options import StoreOptions
-from storage.supervisor import STUCK_SECONDS, Watchdog
+from storage.supervisor import Watchdog
 from storage.write.writer import Writer
 
 logger = logging.getLogger(__name__)
@@ -30,14 +31,14 @@ _GRACE_SECONDS = 0.3
 """Documents are deleted only once no further file has disappeared for this long."""
 _RETRY_SECONDS = 0.5
 _RULE_POLL_SECONDS = 0.5
-_STUCK_SCAN_FACTOR = 10
-"""A listing is stuck once it has taken this many times as long as the last full one."""
-_FIRST_SCAN_SECONDS = 300
 """How often to check the ignore rules that lie outside the folder or in `.git`."""
 _POLL_PAUSE_FACTOR = 10
 """The pause between scans, as a multiple of a scan's duration, when there are no events."""
 _RESCAN_PAUSE_FACTOR = 100
 """The pause between periodic scans, as a multiple of a scan's duration, with working events."""
+
+_Arguments = TypeVarTuple("_Arguments")
+_Result = TypeVar("_Result")
 
 
 class Watcher:
@@ -97,18 +98,11 @@ class Watcher:
             remaining = deadline - time.monotonic()
             has_event = await self._events.wait(min(remaining, _RULE_POLL_SECONDS))
             sources = self._rule_sources | self._commits.sources
-            with self._watchdog():
-                have_rules_changed = await asyncio.to_thread(gitignore.have_changed, sources)
-            if have_rules_changed:
+            if await _read_folder(gitignore.have_changed, sources):
                 self._events.request_scan()
                 return
             if has_event or remaining <= _RULE_POLL_SECONDS:
                 return
-
-    def _watchdog(self) -> Watchdog:
-        """Watch a read of the folder, which never returns if its network mount hangs."""
-        expected = self._scan_seconds * _STUCK_SCAN_FACTOR or _FIRST_SCAN_SECONDS
-        return Watchdog("folder watcher", max(STUCK_SECONDS, expected))
 
     def _seconds_to_next_scan(self) -> float:
         if self._events.is_listening and self._folder.state is FolderState.WATCHING:
@@ -129,10 +123,9 @@ class Watcher:
         ):
             # Links are always checked, since an event names only the link's target.
             paths = {*changed_paths, *folder.linked_files, *self._unsettled, *self._removed}
-            with self._watchdog():
-                listing = await asyncio.to_thread(folder.tree.list, paths, self._stop)
+            listing = await _read_folder(folder.tree.list, paths, self._stop)
             self._rule_sources = listing.rule_sources | self._rule_sources
-            if await asyncio.to_thread(folder.is_present):
+            if await _read_folder(folder.is_present):
                 await self._sync(listing, paths)
                 kept = self._events.folders
                 if not kept.isdisjoint(paths):
@@ -144,9 +137,8 @@ class Watcher:
     async def _scan(self) -> None:
         folder = self._folder
         started = time.monotonic()
-        with self._watchdog():
-            identity = await asyncio.to_thread(folder.tree.identity)
-            listing = await asyncio.to_thread(folder.tree.list, None, self._stop)
+        identity = await _read_folder(folder.tree.identity)
+        listing = await _read_folder(folder.tree.list, None, self._stop)
         self._rule_sources = listing.rule_sources
         self._scanned_at = time.monotonic()
         self._scan_seconds = self._scanned_at - started
@@ -164,7 +156,7 @@ class Watcher:
             self._set_state(FolderState.SCANNING)
             await self._events.stop()
         if await self._write_back_hook.recover(folder, listing.staged):
-            listing = await asyncio.to_thread(folder.tree.list, None, self._stop)
+            listing = await _read_folder(folder.tree.list, None, self._stop)
         await self._sync(listing, None)
         self._set_state(FolderState.WATCHING)
         await self._events.watch(listing.folders)
@@ -210,3 +202,9 @@ class Watcher:
             folder.scanned.set()
             if has_changed and folder.notice:
                 logger.warning("%s", folder.notice)
+
+
+async def _read_folder(read: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
+    """Run a blocking read of the folder, which never returns if its network mount hangs."""
+    with Watchdog("folder watcher"):
+        return await asyncio.to_thread(read, *arguments)

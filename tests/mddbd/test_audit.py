@@ -323,3 +323,31 @@ async def test_it_can_be_turned_on_without_authentication(start):
     client = await start(audit_enabled=True)
     await client.rest("get", NOTES | {"key": "a.md"}, headers={"X-Client-Name": "Scribe"})
     assert fields(await events(client, client="Scribe"), "actor", "key") == [(None, "a.md")]
+
+
+async def test_polling_is_recorded_once_an_hour_for_each_caller(clock, admin):
+    ann = await register(admin, read=True)
+    for seconds in (0, 0, 0, 3600):
+        clock[0] += seconds
+        for route in ("stats", "vector-stats", "proposals?diffs=false&limit=1"):
+            await admin.ok(route)
+            await ann.ok(route)
+        await ann.rest("health/causes")
+    for action in ("get_stats", "vector_stats", "list_proposals"):
+        assert fields(await events(admin, action=action), "actor") == [("ann",), ("admin",)] * 2
+    assert len(await events(admin, action="get_health_causes", error="forbidden")) == 4
+
+
+async def test_keys_of_one_name_are_told_apart(admin):
+    keys = [await admin.ok("mcp/keys", name="bot") for _ in range(2)]
+    assert ["warnings" in key for key in keys] == [False, True]
+    for key in keys:
+        await admin.using(key["key"]).add()
+    found = await events(admin, actor="key:bot")
+    assert fields(reversed(found), "client") == [(f"api-key:{k['fingerprint']}",) for k in keys]
+
+
+async def test_turning_backups_off_is_recorded_with_its_values(admin):
+    await admin.rest("backup-schedule", {"intervalSeconds": 0, "keep": 1}, method="PUT")
+    [event] = await events(admin, action="set_backup_schedule")
+    assert event["detail"] == "intervalSeconds=0.0 keep=1"

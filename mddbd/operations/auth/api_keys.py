@@ -85,6 +85,7 @@ class McpKeyView(Result):
     read_only: bool
     propose: bool | None
     """True if its writes are stored as proposals."""
+    warnings: list[str] | None = None
 
 
 class McpKeyList(Result):
@@ -166,6 +167,7 @@ async def create_key(request: CreateMcpKey, context: OperationContext) -> McpKey
     writes = not (request.read_only or request.propose)
     names = dict.fromkeys(request.collections or [ALL_COLLECTIONS])
     grants = [Grant(name, read=True, write=writes, propose=request.propose) for name in names]
+    has_namesake = await api_keys.is_name_in_use(context.store.reader, request.name)
 
     async def create(transaction: Transaction, now: int) -> api_keys.NewApiKey:
         parent = await get_caller_api_key(context, transaction)
@@ -174,7 +176,12 @@ async def create_key(request: CreateMcpKey, context: OperationContext) -> McpKey
         )
 
     secret, key = await context.store.accounts.change(create)
-    return _to_mcp_key_view(key, Rights.from_grants(grants), secret)
+    view = _to_mcp_key_view(key, Rights.from_grants(grants), secret)
+    if has_namesake:
+        view.warnings = [
+            f"another key is named {key.label!r}: history and undo treat them as one author"
+        ]
+    return view
 
 
 @operation(Access.ADMIN, writes=False)

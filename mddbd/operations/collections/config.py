@@ -163,9 +163,9 @@ async def set_collection_config(
         return {name: value for name, value in merged.items() if value}
 
     await context.store.collection_configs.configure(request.collection, update)
-    warnings = no_effect_warnings(
-        [request], dict.fromkeys(UNSUPPORTED_CONFIG_FIELDS, "it was not stored")
-    )
+    reasons = dict.fromkeys(UNSUPPORTED_CONFIG_FIELDS, "it was not stored")
+    reasons["encrypted"] = "documents are stored in plain text, so use an encrypted disk"
+    warnings = no_effect_warnings([request], reasons)
     warnings += no_effect_warnings(
         [request], {"quantization": "it is stored, and nothing reads it"}
     )

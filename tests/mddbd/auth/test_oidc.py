@@ -16,6 +16,7 @@ from storage.auth.accounts import Accounts
 from storage.auth.permissions import ALL_RIGHTS, Principal
 from storage.errors import Unauthorized
 from tests.support.accounts import AUTH, PASSWORD, log_in, register
+from tests.support.events import DOCUMENT_EVENTS, WebhookReceiver, wait_for_webhook
 from tests.support.identity_provider import CLIENT_ID, CLIENT_SECRET, IdentityProvider, new_key
 from tests.support.oauth import OAuthClient, authorize, page_of
 from tests.support.samples import call
@@ -148,6 +149,22 @@ async def test_an_api_key_lasts_no_longer_than_a_sign_in_counts(clock, server, i
     assert await me(program) == ("ann", [])
     clock[0] += week
     assert (await program.rest("auth/me")).status == 401
+
+
+async def test_a_webhook_lasts_no_longer_than_a_sign_in_counts(clock, start, idp, aiohttp_server):
+    receiver = await WebhookReceiver(200).serve(aiohttp_server)
+    admin = await log_in(await start(**AUTH, **idp.settings, outbound_allow_private=True))
+    ann = await sign_in(admin, idp)
+    await admin.ok("auth/permissions", username="ann", collection="notes", read=True, write=True)
+    await ann.ok("webhooks", url=receiver.url, events=DOCUMENT_EVENTS, collection="notes")
+    await admin.add("a.md")
+    await wait_for_webhook(admin, position=1)
+
+    clock[0] += 7 * 86400
+    await admin.add("b.md")
+
+    suspended = await wait_for_webhook(admin, state="suspended", position=1)
+    assert "MDDB_OIDC_SESSION_EXPIRY" in suspended["lastError"]
 
 
 async def test_only_the_issuer_and_subject_select_an_account(start, admin, idp):

@@ -105,6 +105,13 @@ async def test_an_admin_sets_a_schedule_which_lasts_unless_a_setting_overrides_i
     assert (stored["intervalSeconds"], stored["keep"], len(await names(client))) == (3600, 3, 1)
 
 
+async def test_an_owner_without_the_setting_keeps_as_many_backups_as_the_daemon(start):
+    client = await start(backup_keep=30)
+    await client.rest("backup-schedule", {"intervalSeconds": 3600}, method="PUT")
+    await client.stop()
+    assert (await (await start()).ok("backup-schedule"))["keep"] == 30
+
+
 async def test_a_restart_makes_no_backup_before_it_is_due(start):
     client = await start(backup_interval="1h")
     await eventually(lambda: client.ok("health"), lambda found: "lastBackupAgeSeconds" in found)

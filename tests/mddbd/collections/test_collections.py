@@ -62,6 +62,7 @@ async def test_the_config_tool_keeps_omitted_fields(client):
 async def test_unsupported_config_fields_give_warnings_and_are_not_stored(client, tmp_path):
     result = await configure(client, encrypted=True, wordpress={"apiKey": "hunter2"})
     assert [warning.split()[0] for warning in result["warnings"]] == ["wordpress", "encrypted"]
+    assert "stored in plain text" in result["warnings"][1]
     assert (await client.ok(CONFIG))["config"] == {"type": "default"}
     huge = NOTES | {"customMeta": {"a": "x" * 20_000}}
     assert (await client.rest("collection-config", huge, method="PUT")).status == 413

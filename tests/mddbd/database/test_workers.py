@@ -4,13 +4,18 @@ import asyncio
 import os
 import signal
 import sys
+import threading
 
 import pytest
 
+from config.settings import Settings
+from mddbd.database.election import SharedDatabase
 from mddbd.http.auth import OpenRequests
+from mddbd.operations.folders import bind_configured_folders
 from mddbd.workers import webhooks
 from storage import supervisor
 from storage.collections import retention
+from storage.folders.scan import FileTree
 from storage.fulltext.indexer.disk import DiskIndex
 from storage.jobs import Jobs
 from storage.semantic.tables import VectorTables
@@ -117,27 +122,63 @@ async def test_a_guest_reports_its_own_workers_and_the_owner_does_not(start, mon
     assert (await owner.ok("health"))["status"] == "healthy"
 
 
-async def test_a_hung_write_is_reported_until_it_ends(start, monkeypatch):
-    client, released, apply = await start(), asyncio.Event(), commit.apply
+async def wait_until_stuck(client, worker):
+    """Wait until a worker is reported, in a response of 200 that makes nobody drop the server."""
+    await eventually(
+        lambda: client.ok("health/causes"),
+        lambda found: worker in found["causes"].get("worker_stuck", ""),
+    )
+    await wait_for_health(client, lambda health: "worker_stuck" in health.get("problems", ()))
+
+
+@pytest.mark.parametrize(
+    ("worker", "step"), [("writer", (commit, "apply")), ("jobs", (Jobs, "next_batch"))]
+)
+async def test_a_hung_worker_is_reported_until_it_continues(worker, step, start, monkeypatch):
+    client, released, original = await start(), asyncio.Event(), getattr(*step)
 
     async def hang(*arguments):
         await released.wait()
-        return await apply(*arguments)
+        return await original(*arguments)
 
     await wait_for_health(client, lambda health: health["status"] == "healthy")
-    monkeypatch.setattr(supervisor, "WATCHDOG_TICK_SECONDS", 0.01)
-    monkeypatch.setattr(commit, "apply", hang)
-    writing = asyncio.create_task(client.add())
+    monkeypatch.setattr(supervisor, "WATCHDOG_TICK_SECONDS", 0.005)
+    monkeypatch.setattr(*step, hang)
+    submitting = asyncio.create_task(submit(client, documents(1, "amber")))
     try:
-        await eventually(
-            lambda: client.ok("health/causes"),
-            lambda found: found["causes"] == {"worker_stuck": "writer"},
-        )
-        await wait_for_health(client, lambda health: health.get("problems") == ["worker_stuck"])
+        await wait_until_stuck(client, worker)
     finally:
         released.set()
-    await writing
+    assert (await wait_for_job(client, await submitting))["status"] == "completed"
     await wait_for_health(client, lambda health: health["status"] == "healthy")
+
+
+@pytest.mark.sqlite_only("only SQLite follows folders")
+async def test_a_folder_that_hangs_is_reported_until_it_answers(start, tmp_path, monkeypatch):
+    (folder := tmp_path / "notes").mkdir()
+    released, list_files = threading.Event(), FileTree.list
+    monkeypatch.setattr(supervisor, "WATCHDOG_TICK_SECONDS", 0.005)
+    monkeypatch.setattr(FileTree, "list", lambda *given: released.wait() and list_files(*given))
+    client, settings = await start(), Settings(path=tmp_path / "test.db", watch={"notes": folder})
+    try:
+        async with SharedDatabase.open(settings) as guest:
+            await bind_configured_folders(guest, settings)
+        await wait_until_stuck(client, "folder watcher")
+    finally:
+        released.set()
+    await wait_for_health(client, lambda health: health["status"] == "healthy")
+
+
+async def test_a_long_scan_is_not_stuck_while_it_makes_progress(tmp_path, monkeypatch):
+    (tmp_path / "a.md").write_text("Text.")
+    tree = FileTree(tmp_path, tmp_path / "a.db", 100)
+    monkeypatch.setattr(supervisor, "WATCHDOG_TICK_SECONDS", 0)  # One tick in each loop iteration.
+    with supervisor.Supervisor().as_current() as observed, supervisor.Watchdog("scan"):
+        for step, stuck in ((tree.list, []), (tree.identity, ["scan"]), (tree.list, [])):
+            for _ in range(4 * supervisor.STUCK_SECONDS):
+                step()
+                await asyncio.sleep(0)
+            assert observed.stuck == stuck
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")

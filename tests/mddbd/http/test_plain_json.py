@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.accounts import AUTH, log_in, register
 
 
@@ -48,3 +50,30 @@ async def test_authentication_and_grants_apply(start):
     assert (await send(ann, "tools/call", add())).status == 200
     assert (await send(anonymous, "tools")).status == 401
     assert (await send(anonymous, "tools/call", add())).status == 401
+    [event] = (await (await log_in(anonymous)).ok("audit", collection="private"))["events"]
+    assert (event["actor"], event["error"]) == ("ann", "forbidden")
+
+
+@pytest.mark.parametrize(
+    ("settings", "status"),
+    [
+        ({"mcp_mode": "read"}, 500),
+        ({"mcp_mode": "propose"}, 200),
+        ({"mcp_confirm_destructive": True}, 500),
+        ({"mcp_toolsets": "core"}, 500),
+    ],
+)
+async def test_the_safeguards_of_mcp_apply(start, settings, status):
+    client = await start(**{"mcp_toolsets": "all"} | settings)
+    await client.add("a.md", "live")
+    erase = {"name": "delete_collection", "arguments": {"collection": "notes"}}
+
+    called = await send(client, "tools/call", add() if "mcp_mode" in settings else erase)
+
+    assert called.status == status
+    assert (await client.ok("get", collection="notes", key="a.md"))["contentMd"] == "live"
+
+
+async def test_the_rate_limit_applies(start):
+    client = await start(mcp_rate_limit_enabled=True)
+    assert "X-RateLimit-Remaining" in (await send(client, "tools")).headers

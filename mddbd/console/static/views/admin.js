@@ -50,7 +50,7 @@ export async function adminView(params, signal) {
     "div",
     { class: "page stack admin" },
     heading("Admin"),
-    h("nav", { class: "admin-tabs", "aria-label": "Admin" }, links),
+    h("nav", { class: "page-tabs", "aria-label": "Admin" }, links),
     !session.isClosed && current === tabs[0] && notice("info", open),
     await current.build(signal, params),
   );

@@ -136,7 +136,7 @@ async function clientsCard(/** @type {AbortSignal} */ signal) {
       .map((client) => [
         `${client.name} ${client.version}`.trim() || client.userAgent || "Unnamed",
         [
-          badge(client.revision, client.usesHandshake || client.refused ? "warning" : "good"),
+          badge(client.revision, client.usesHandshake || client.refused ? "" : "good"),
           client.refused && badge("Refused", "bad"),
         ],
         [client.principal, client.address].filter(Boolean).join(" at "),

@@ -13,9 +13,8 @@ import { healthReport } from "../parts/health.js";
 import { records } from "../parts/records.js";
 import { card, heading, messageOf, notice, quiet } from "../parts/widgets.js";
 
-/** Health and metrics are exempt from the rate limit, and are not in the audit log. */
 const POLL_MILLISECONDS = 2000;
-/** The figures are neither, so where either is on they are asked for less often. */
+/** Unlike health and metrics, the figures count against a rate limit, if there is one. */
 const SLOW_POLL_MILLISECONDS = 10_000;
 
 /** @typedef {{stats: Json, vectors: Json, causes: Record<string, string>}} Figures */
@@ -55,7 +54,7 @@ export async function statusView(_, signal) {
     const problems = health.problems.join();
     const isFresh = performance.now() - figuresAt < SLOW_POLL_MILLISECONDS;
     const canWait = isFresh && problems === explained && (figures || figuresError);
-    if (!health.isUp || (canWait && (session.isClosed || rateLimit.isOn))) return;
+    if (!health.isUp || (canWait && rateLimit.isOn)) return;
     [figuresAt, explained] = [performance.now(), problems];
     try {
       figures = await inTime((limited) => loadFigures(health.problems, limited), signal);

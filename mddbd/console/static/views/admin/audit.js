@@ -32,7 +32,7 @@ export async function auditSection(signal, params) {
   const input = (name, attributes) => h("input", { value: params.get(name), ...attributes });
   /** @type {[string, string, HTMLInputElement | HTMLSelectElement][]} */
   const filters = [
-    ["actor", "Actor", input("actor", { placeholder: "User or key:NAME" })],
+    ["actor", "Actor", input("actor", { placeholder: "Name" })],
     ["action", "Action", select(KINDS, params.get("action") ?? "")],
     ["result", "Result", select(RESULTS, params.get("result") ?? "")],
     ["client", "Client", input("client")],
@@ -90,6 +90,11 @@ export async function auditSection(signal, params) {
   return section("Audit log", null, h("div", { class: "inset" }, filter), scope, listing);
 }
 
+/** Shortens each long word, such as a signed client ID. @param {string} detail */
+function abridged(detail) {
+  return h("span", { title: detail }, detail.replace(/([\w.-]{12})[\w.-]{68,}/g, "$1…"));
+}
+
 /** @param {Json} event */
 function rowOf({ ts, actor, action, operation, error, resource, hits = [], detail, ...source }) {
   const others = hits.length - SHOWN_HITS;
@@ -110,7 +115,7 @@ function rowOf({ ts, actor, action, operation, error, resource, hits = [], detai
     h("span", { class: "unbroken" }, when),
     lines(actor ?? "–", source.client),
     [h("code", {}, operation ?? action), error && badge(error, "bad")],
-    (resource || detail) && lines(resource, found, detail),
+    (resource || detail) && lines(resource, found, detail && abridged(detail)),
     h(
       "span",
       { class: "unbroken", title: source.userAgent },

@@ -79,9 +79,8 @@ export async function scheduleSection(onBackup, signal) {
 
   async function followDueBackup() {
     if (!isDue()) return;
-    const { lastGoodAt } = schedule;
     await refresh();
-    if (schedule.lastGoodAt !== lastGoodAt) await onBackup();
+    if (!isDue()) await onBackup();
   }
 
   await refresh();
