@@ -24,6 +24,7 @@ from storage.db.engine import Parameters, Row
 from storage.db.postgres.urls import ConnectOptions, parse_url
 from storage.db.schema import MIGRATIONS, for_postgres
 from storage.errors import Failure, TooLarge, Unavailable, Unreachable
+from storage.supervisor import heartbeat
 
 if TYPE_CHECKING:
     from asyncpg.pool import PoolConnectionProxy
@@ -81,6 +82,7 @@ def translate_errors() -> Iterator[None]:
         raise
     except _SERVER_ERRORS as error:
         raise _translate_error(error) from error
+    heartbeat()  # Every statement ends here, and a long transaction is not stuck while they do.
 
 
 def unreachable_error(reason: str = _CONNECTION_LOST) -> Unreachable:
