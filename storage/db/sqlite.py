@@ -55,6 +55,7 @@ logger = logging.getLogger(__name__)
 
 _READER_COUNT = 4
 _MAX_PENDING_ROWS = 1000
+_INTERRUPT_INTERVAL_SECONDS = 0.01
 _BYTE_LENGTH_SQL = {"BLOB": 'length("{}")', "TEXT": 'length(CAST("{}" AS BLOB))'}
 _RESTORE_HINT = "stop every mddbd that uses it, and run `mddbd restore` with a backup"
 _JOURNAL_SIZE_LIMIT = 8 * 1024 * 1024
@@ -157,9 +158,17 @@ class SqliteConnection:
             await self._connection.executemany(sql, rows)
 
     async def interrupt(self) -> None:
-        """Abort the statement in progress, if there is one."""
+        """Abort the statements that were sent so far, and wait until the connection is idle."""
         with suppress(ValueError, sqlite3.ProgrammingError):  # It is closed.
+            await run_shielded(self._interrupt_until_idle())
+
+    async def _interrupt_until_idle(self) -> None:
+        """SQLite ignores an interrupt that comes before its thread has begun the statement."""
+        await self._connection.interrupt()
+        idle = asyncio.create_task(self._connection.call(lambda _: []))
+        while not (await asyncio.wait([idle], timeout=_INTERRUPT_INTERVAL_SECONDS))[0]:
             await self._connection.interrupt()
+        await idle
 
     async def release_pages(self, count: int) -> None:
         """Release free pages from the end of the file, in a transaction of its own."""
@@ -445,7 +454,7 @@ async def _connect_cancellable(path: Path, options: str) -> AsyncIterator[Sqlite
             try:
                 yield SqliteConnection(connection)
             except asyncio.CancelledError:
-                await connection.interrupt()
+                await SqliteConnection(connection).interrupt()
                 raise
 
 

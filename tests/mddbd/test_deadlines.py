@@ -9,6 +9,7 @@ import pytest
 
 from mddbd.operations.registry import OPERATIONS
 from storage.concurrency import cancellable, offload_if
+from storage.db.sqlite import SqliteEngine
 from storage.errors import TimedOut
 from storage.fulltext.deadline import Deadline, SearchExecutor
 from storage.read.documents import DocumentReader
@@ -31,6 +32,22 @@ async def test_reads_past_their_deadline_fail_and_free_their_connections(start, 
     async with asyncio.timeout(TIMEOUT):  # On a busy machine, even this read may be too slow.
         while (await client.rest("checksum?collection=notes")).status != 200:
             pass
+
+
+@pytest.mark.sqlite_only("it holds up SQLite's thread")
+async def test_a_read_that_is_cancelled_before_its_thread_begins_it_is_aborted(tmp_path):
+    may_begin = threading.Event()
+    async with SqliteEngine.open(tmp_path / "a.db") as engine:
+        engine._idle_readers.put_nowait(reader := engine._idle_readers.get_nowait())  # Used next.
+        held = asyncio.create_task(reader._connection.call(lambda _: may_begin.wait(TIMEOUT)))
+        read = asyncio.create_task(engine.fetch(f"SELECT {ENDLESS}"))
+        await asyncio.sleep(0)
+        read.cancel()
+        await asyncio.wait([read], timeout=0.05)  # Time for an interrupt that comes too early.
+        may_begin.set()
+        await held
+        assert await asyncio.wait_for(reader.fetch("SELECT 1"), TIMEOUT) == [(1,)]
+        await asyncio.wait([read])
 
 
 @pytest.mark.parametrize("name", ["get_links", "export_documents", "render", "list_audit_events"])
