@@ -11,7 +11,6 @@ from storage import worker_process
 from storage.convert.formats import PARSED, Converted, SourceFile
 from storage.convert.pool import ConversionLimits, Job
 from storage.errors import Failure, Invalid, TooLarge, missing_extra_message
-from storage.rendering.render import render, scan
 from storage.rendering.types import Rendered, RenderRequest, Scanned, ScanRequest
 
 _RECURSION_LIMIT = 5000
@@ -32,11 +31,9 @@ def _handle_request(
 ) -> Converted | Scanned | Rendered | Failure:
     try:
         with worker_process.resource_limits(limits.seconds, limits.memory_bytes):
-            if isinstance(source, ScanRequest):
-                return scan(source)
-            if isinstance(source, RenderRequest):
-                return render(source)
-            return _validate(_convert(source), max_bytes)
+            if isinstance(source, SourceFile):
+                return _validate(_convert(source), max_bytes)
+            return _render(source)
     except Failure as failure:
         return failure
     except MemoryError:
@@ -50,6 +47,13 @@ def _handle_request(
         f"converting it needs more than {limits.memory_bytes:,} bytes of memory "
         "(MDDB_CONVERT_MEMORY_BYTES)"
     )
+
+
+def _render(request: ScanRequest | RenderRequest) -> Scanned | Rendered:
+    """A process that only converts files never loads the renderer's libraries."""
+    from storage.rendering.render import render, scan
+
+    return scan(request) if isinstance(request, ScanRequest) else render(request)
 
 
 def _convert(source: SourceFile) -> Converted:

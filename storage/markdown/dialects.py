@@ -31,6 +31,17 @@ _SHORTCODE_BODY = rb"(?:(?!\{\{[<%]|[>%]\}\}).)*+"
 _LIQUID_BODY = rb"(?:(?!\{%|-?%\}).)*+"
 _BRACES = rb"\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\}"
 _ATTRIBUTES = rb"""(?:\s(?:[^<>"'{}/]++|"[^"]*+"|'[^']*+'|%b|/(?!>))*+)?""" % _BRACES
+_PRICE = rb"[\d.,]++(?:[)|]| (?![-+=<>*/] |\\[a-z]))"
+"""What follows a `$` that is a currency's: a number with no operator after it."""
+_NOT_IN_MATH = (
+    rb"(?<![{^])\*\*|\{%|\{\{[\s<%.-]|</|<br|\]\([^()\s]*?[./#]|\\[-.()*+\[\]]"
+    rb"|\s\|\s(?![^$|\n]*?[)}\]])"  # The border of a table's cell, unlike the bar in `P(a | b)`.
+)
+_LATEX_PARENTHESIS = (
+    rb"\\\((?<![\w\\]\\\()(?=(?:[^\\\n^_`\[<*$]|\\[,;{}|])*+"
+    rb"(?:(?<=[\w})])[\^_](?:\{|\w\b)|\\[a-z]{2}))"
+)
+"""A `\\(` with LaTeX after it. Without that, it is an escaped parenthesis in prose."""
 _LISTED_ATTRIBUTE = rb"""(?:[#.][^\s{}]++|[\w-]++=(?:"[^"\n]*+"|'[^'\n]*+'|[^\s{}]++))[ ]*+"""
 
 
@@ -164,10 +175,12 @@ INLINE_RULES = (
     # Inline math, by Pandoc's rule. Prices, shell variables and what is surely markup rule it out.
     _rule(
         b"$",
-        rb"(?<![\w$])\$(?![\s${]|\\\{|[\d.,]++[ )])"
-        rb"(?:(?!\*\*|\{[{%]|</|<br|\]\([^()\s]*?[./#])[^$`|\"\n])++(?<![\s\\])\$(?![\w$])",
+        rb"(?<![\w$])\$(?![\s$'),;:]|\\\|\^|\|[\s$]|\{(?![^{}$\n]*?\\|\})|%b)" % _PRICE
+        + rb"(?:(?!%b)[^$`\"\n])++(?<![\s\\({])\$(?:(?=th\b)|(?![\w${]|\\\{))" % _NOT_IN_MATH,
         Action.TEXT,
     ),
+    _rule(b"$`", rb"\$`[^`$\n]++`\$(?![\w$])", Action.TEXT),  # GitHub's and GitLab's inline math.
+    _rule(b"\\(", rb"%b(?:[^\\`\n]|\\[^-.()*+\n])++\\\)" % _LATEX_PARENTHESIS, Action.TEXT),
     # Hugo's shortcodes, Liquid's tags, and template expressions.
     _rule(
         b"{{",
@@ -183,7 +196,9 @@ INLINE_RULES = (
     _rule(b"{{", rb"\{\{[^{}\[\]`\n]*+\}\}", Action.TEXT),
     # Attribute lists.
     _rule(
-        b"{:", rb"\{:(?:[ ]*+(?:%b)++|:?/?[a-z_]++[ ]*+)\}" % _LISTED_ATTRIBUTE, Action.ATTRIBUTES
+        b"{:",
+        rb"\{:(?:(?::options)?[ ]*+(?:%b)++[a-z ]*+/?|:?/?[a-z_]++[ ]*+|/)\}" % _LISTED_ATTRIBUTE,
+        Action.ATTRIBUTES,
     ),
     _rule(
         b"{",
@@ -214,6 +229,7 @@ LINE_TRIGGER = (
 INLINE_TRIGGER = (
     rb"\{[{%:/#. a-z-]|%%|\$(?:\$|[^$\n]++\$)"
     rb"|<(?:!--|%|/?[A-Z]|[a-z]++\s[^<>]*?(?:\bmarkdown\b|className=|=\{))"
+    rb"|" + _LATEX_PARENTHESIS
 )
 """Every rule's text starts with one of the triggers, so that other text is skipped quickly."""
 

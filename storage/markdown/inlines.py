@@ -37,7 +37,7 @@ _TAG_END = re.compile("[\\s\u00a1-\u00bf\u2000-\u200c\u200e-\u206f\u3000-\u303f\
 _NOT_A_TAG = re.compile(r"[\d/_-]*+|(?=.*\d)(?:[0-9a-fA-F]{6}|[0-9a-fA-F]{8})")
 """An issue's number or a color."""
 _BLOCK_ID = re.compile(rb"\^(?<![^\s\]]\^)[A-Za-z0-9-]++(?=[ \t]*+(?:\n|\Z))")
-_HIGHLIGHT = re.compile(rb"==(?<!===)(?=[^\s=])[^=\n]++(?<!\s)==")
+_HIGHLIGHT = re.compile(rb"==(?<!===)(?=[^\s=])(?:[^=\n]|=(?!=))++(?<!\s)==")
 _CRLF_LINE_BREAK = re.compile(rb"\\(?=\r\n[ \t>]*+[^\s>])")
 """A hard line break that the parser misses, since it sees the CR as a space."""
 _ENTITY = re.compile(rb"&(?<!\\&)(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|\w{2,31});")

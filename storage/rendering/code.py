@@ -1,24 +1,29 @@
-"""Code in color, by Pygments, and math as MathML, by math-core."""
+"""Blocks of code, colored by Pygments."""
 
 import re
+import signal
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from html import escape
 from itertools import groupby
 from typing import Any
 
-from math_core import LatexError, LatexToMathML
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Token
 from pygments.util import ClassNotFound
 
 from storage.markdown.dialects import DRAWING_JSON, DRAWING_LANGUAGES
+from storage.rendering.fences import read_fence
+from storage.rendering.formulas import FormulaWriter
 from storage.rendering.placeholders import opening_tag
 
 _MAX_COLORED_CHARACTERS = 200_000
 """The most code of one request that is colored, since Pygments is slow. The rest stays plain."""
-_LANGUAGE = re.compile(r"[\w+#-]{1,40}")
+_MAX_LEXER_SECONDS = 2
+"""Some lexers backtrack for minutes on a short text. After one has, the rest stays plain."""
+_LINE = re.compile(r"[^\n]++")
 _LEXER_NAMES = {
     "base": "yaml",
     "cs": "csharp",
@@ -51,68 +56,78 @@ _TOKEN_CLASSES = (
     (Token.Generic.Inserted, "inserted"),
     (Token.Generic.Deleted, "deleted"),
 )
-_REQUEST_LINE = re.compile(r"^(DELETE|GET|HEAD|PATCH|POST|PUT)( .*\n?)", re.M)
-_ERROR_POSITION = re.compile(r"\A\d++: ")
-_STYLE = re.compile(r'(<[a-z]++[^<>]*?) style="')
+_NOT_JSON = re.compile(r"^(DELETE|GET|HEAD|PATCH|POST|PUT)( .*\n?)|(?<=: )<[\w -]++>(?=,?$)", re.M)
 
 
 class CodeWriter:
-    """Writes the code and the math of one request, which share macros and equation numbers."""
+    """Writes the blocks of code of one request, within one budget for color."""
 
-    def __init__(self) -> None:
-        self._colored = 0
-        self._latex = LatexToMathML(
-            allow_unreliable_rendering=True, fancy_error=False, global_group=True
-        )
+    def __init__(self, formulas: FormulaWriter) -> None:
+        self._formulas = formulas
+        self._characters_left = _MAX_COLORED_CHARACTERS
 
-    def code_block(self, code: str, info: str) -> str:
+    def write(self, code: str, info: str) -> str:
         """Write a block of code. `info` starts with its language, if it has one."""
-        language = found[0].lower() if (found := _LANGUAGE.match(info)) else ""
+        code, language, title, marked = read_fence(code, info)
         if language == "math":
-            return self.math(code, is_display=True)
+            return self._formulas.write(code, is_display=True)
         if language == "mermaid":
             return f'<pre class="md-diagram"><code>{escape(code, quote=False)}</code></pre>'
         if language in DRAWING_LANGUAGES or DRAWING_JSON.match(code[:100].encode()):
             return '<p class="md-missing">A drawing, which only its own program can show.</p>'
-        code += "\n" * (not code.endswith("\n"))  # Many lexers need a line's end.
+        lines = (
+            f"<mark>{line}\n</mark>" if number in marked else f"{line}\n"
+            for number, line in enumerate(self._color(code, language).split("\n")[:-1], 1)
+        )
+        caption = title and f'<p class="md-code-title">{escape(title)}</p>'
         opening = opening_tag("pre", {"data-language": language or None})
-        return f"{opening}<code>{self._color(code, language)}</code></pre>"
-
-    def math(self, latex: str, *, is_display: bool) -> str:
-        """Write a formula. One that cannot be converted is shown as its source, with the error."""
-        has_rows = is_display and "\\\\" in latex and "\\begin" not in latex
-        source = f"\\begin{{aligned}}{latex}\\end{{aligned}}" if has_rows else latex
-        try:
-            mathml = self._latex.convert_with_global_state(source, displaystyle=is_display)
-        except LatexError as error:
-            shown = latex.strip() if is_display else f"${latex}$"
-            reason = _ERROR_POSITION.sub("", str(error))
-            return (
-                f'<span class="md-error{" md-math" * is_display}"><code>{escape(shown)}</code> '
-                f"<small>{escape(reason)}</small></span>"
-            )
-        # A strict Content Security Policy forbids the attribute `style`.
-        mathml = _STYLE.sub(r'\1 data-style="', mathml)
-        return f'<span class="md-math">{mathml}</span>' if is_display else mathml
+        return f"{caption}{opening}<code>{''.join(lines)}</code></pre>"
 
     def _color(self, code: str, language: str) -> str:
+        """Return the code as HTML in which no element spans lines."""
         lexer = _find_lexer(_LEXER_NAMES.get(language, language))
-        if not lexer or self._colored + len(code) > _MAX_COLORED_CHARACTERS:
+        if not lexer or len(code) > self._characters_left:
             return escape(code, quote=False)
-        self._colored += len(code)
+        self._characters_left -= len(code)
+        try:
+            with _cpu_limit(_MAX_LEXER_SECONDS):
+                tokens = list(_tokenize(code, lexer))
+        except TimeoutError:
+            self._characters_left = 0
+            return escape(code, quote=False)
         pieces = []
-        for name, tokens in groupby(_tokenize(code, lexer), lambda token: _class_of(token[0])):
-            text = escape("".join(text for _, text in tokens), quote=False)
-            pieces.append(f'<span class="md-{name}">{text}</span>' if name else text)
+        for name, run in groupby(tokens, lambda token: _class_of(token[0])):
+            text = escape("".join(text for _, text in run), quote=False)
+            pieces.append(
+                _LINE.sub(rf'<span class="md-{name}">\g<0></span>', text) if name else text
+            )
         return "".join(pieces)
 
 
+@contextmanager
+def _cpu_limit(seconds: float) -> Iterator[None]:
+    """Raise `TimeoutError` in the block, even inside a regex, once it has used that much CPU."""
+
+    def interrupt(*_: object) -> None:
+        raise TimeoutError
+
+    signal.signal(signal.SIGVTALRM, interrupt)
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
 def _tokenize(code: str, lexer: Lexer) -> Iterator[tuple[Any, str]]:
-    """API docs put an HTTP request line above its JSON, which the JSON lexer would garble."""
+    """API docs mix request lines and `<placeholders>` into JSON, which its lexer would garble."""
+    if lexer is not _find_lexer("json"):
+        yield from lexer.get_tokens(code)
+        return
     offset = 0
-    for line in _REQUEST_LINE.finditer(code) if lexer is _find_lexer("json") else ():
+    for line in _NOT_JSON.finditer(code):
         yield from lexer.get_tokens(code[offset : line.start()])
-        yield from ((Token.Keyword, line[1]), (Token.Text, line[2]))
+        yield from ((Token.Keyword, line[1] or ""), (Token.Text, line[2] or line[0]))
         offset = line.end()
     yield from lexer.get_tokens(code[offset:])
 

@@ -22,7 +22,7 @@ _FAMILIES = {
 CALLOUT_FAMILIES = {kind: name for name, kinds in _FAMILIES.items() for kind in kinds.split()}
 """The kinds of callout, each with the one whose color and icon it has."""
 
-_CALLOUT_TAGS = ("admonition", "alert", "aside", "callout", "notice", "pageinfo")
+_CALLOUT_TAGS = ("admonition", "alert", "aside", "callout", "hint", "notice", "pageinfo")
 _FOLDED_TAGS = (
     "accordion",
     "collapse",
@@ -34,7 +34,7 @@ _FOLDED_TAGS = (
 )
 _TAB_GROUP_TAGS = ("code-group", "codegroup", "tabpane", "tabs")
 _FENCE = re.compile(r"[:/]++[ \t]*+(?:\{\.?(?:callout-)?)?([\w-]*+)[ \t|}]*+(?:\[(.*)\]|([^{]*))")
-_TAG_NAME = re.compile(r"[{<%\s-]*+(?:[\w-]++/)*+([\w-]++)")
+_TAG_NAME = re.compile(r"(?:#\+BEGIN_|[{<%\s-]*+)(?:[\w-]++/)*+([\w-]++)")
 _ARGUMENT = re.compile(r"""(?:([\w-]++)=)?(?:"([^"]*+)"|'([^']*+)'|([^\s"'<>{}%=]++))""")
 _STRUCTURE = re.compile(
     r"<(?P<closes>/)?(?P<name>blockquote|li)>"
@@ -91,7 +91,7 @@ def from_tag(tag: str) -> Container | None:
         return Container("details", title or arguments.get("", ""), "-")
     if name in _CALLOUT_TAGS:
         kinds = (arguments.get(key, "").lower() for key in ("type", "color", "style", "kind", ""))
-        kind = next((kind for kind in kinds if kind in CALLOUT_FAMILIES), "note")
+        kind = next((kind for kind in (*kinds, name) if kind in CALLOUT_FAMILIES), "note")
         return Container("note" if kind in ("primary", "secondary") else kind, title)
     return Container(name, title) if name in CALLOUT_FAMILIES else None
 

@@ -3,7 +3,7 @@
 import re
 from base64 import b64encode
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from html import escape, unescape
 from typing import NamedTuple
 from urllib.parse import quote, unquote, urlencode, urljoin
@@ -29,8 +29,7 @@ _ATTRIBUTE = re.compile(r"""([\w-]++)\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|([^\s"']+
 _INLINE_SVG = re.compile(r"<svg\b((?:(?!<svg\b).)*?)</svg>", re.S)
 _SIZE = re.compile(r"(?:\A|\\?\|)\s*+(\d{1,5})(?:x(\d{1,5}))?\s*+\Z")
 _HAS_SCHEME = re.compile(r"[A-Za-z][A-Za-z\d+.-]*+:|//")
-_OUTSIDE_TEXT = r"<(a|code|pre)\b.*?</\1>|<[^<>]*+>"
-_HASHTAG = re.compile(rf"{_OUTSIDE_TEXT}|(?<![^\s>])#([\w/-]++)", re.S)
+_ONE_THEME = re.compile(r"#(?:only-(dark|light)|gh-(dark|light)-mode-only)\Z")
 
 
 class Destination(NamedTuple):
@@ -89,6 +88,8 @@ class LinkWriter:
         if size := _SIZE.search(label):
             label = label[: size.start()]
             attributes |= {"width": size[1]} | ({"height": size[2]} if size[2] else {})
+        if theme := _ONE_THEME.search(written):
+            attributes["class"] = f"md-only-{theme[1] or theme[2]}"
         if reference in self._page.embeds:
             return self._embed_note(destination)
         target = self._target_of(destination)
@@ -110,10 +111,8 @@ class LinkWriter:
         missing = opening_tag("span", {"class": "md-missing", "title": f"Not found: {written}"})
         return f"{missing}{escape(label or name)}</span>"
 
-    def complete(self, html: str, tags: Collection[str]) -> str:
-        """Complete the tags that have a destination, and link the inline tags."""
-        if tags and self._page.collection:
-            html = _HASHTAG.sub(lambda found: _link_hashtag(found, tags), html)
+    def complete(self, html: str) -> str:
+        """Complete the tags that have a destination."""
         html = _TAG.sub(self._complete_tag, _INLINE_SVG.sub(_svg_as_image, html))
         return self.restore(_LINK_IN_HTML.sub(self._complete_link_in_html, html))
 
@@ -206,12 +205,6 @@ def name_of(reference: Reference) -> str:
     """Return the text of a wikilink with no alias, as Obsidian shows it: `Note > Heading`."""
     headings = (part for part in reference.anchor.split("#") if not part.startswith("^"))
     return " > ".join(filter(None, [reference.path, *headings])) or reference.anchor.lstrip("^")
-
-
-def _link_hashtag(found: re.Match[str], tags: Collection[str]) -> str:
-    if found[2] not in tags:
-        return found[0]
-    return f'<a class="md-tag" data-tag="{found[2]}">{found[0]}</a>'
 
 
 def _svg_as_image(svg: re.Match[str]) -> str:

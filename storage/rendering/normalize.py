@@ -25,11 +25,13 @@ def parse_normalized(body: bytes) -> DocumentModel:
 
 
 def _cards_as_markdown(body: bytes) -> bytes:
-    cards = (
-        _CARD_FORMS[name].format(unescape_string(body[start:end], '"'))
-        for name, start, end in canvas.members(body)
-        if name in _CARD_FORMS
-    )
+    cards: list[str] = []
+    for name, start, end in canvas.members(body):
+        if name in _CARD_FORMS:
+            cards.append(_CARD_FORMS[name].format(unescape_string(body[start:end], '"')))
+        elif name == b"subpath" and cards and cards[-1].startswith("![["):
+            anchor = unescape_string(body[start:end], '"')
+            cards[-1] = f"{cards[-1].removesuffix(']]')}{anchor}]]"
     return "\n\n***\n\n".join(cards).encode(errors="replace")
 
 

@@ -6,20 +6,23 @@ from html import escape, unescape
 
 import pyromark
 
-from storage.errors import NotFound
+from storage.errors import NotFound, TooLarge
 from storage.links.embeds import MAX_EMBEDS
 from storage.markdown import dialects, sections
 from storage.markdown.commonmark import OPTIONS
-from storage.markdown.model import DocumentModel
+from storage.markdown.model import DocumentModel, LinkSyntax
 from storage.rendering import containers, footnotes
 from storage.rendering.anchors import ElementIds, find_section
+from storage.rendering.autolinks import link_text
 from storage.rendering.code import CodeWriter
+from storage.rendering.formulas import FormulaWriter
 from storage.rendering.links import LinkWriter, find_references
 from storage.rendering.normalize import parse_normalized
 from storage.rendering.placeholders import MARK, Placeholders
 from storage.rendering.sanitizer import PREFIX, sanitize
 from storage.rendering.source import SourceRewriter
 from storage.rendering.types import (
+    MAX_BYTES,
     OutlineEntry,
     Page,
     Rendered,
@@ -29,10 +32,13 @@ from storage.rendering.types import (
 )
 
 _MAX_HEADINGS = 5000
+_MAX_HTML_CHARACTERS = 8 * MAX_BYTES
+"""A short text can repeat a long variable or embed, and the owner must encode the result."""
 
 _ALIGNMENT = re.compile(r'<(t[hd]) style="text-align: (\w+)">')
 _CODE_BLOCK = re.compile(r'<pre><code(?: class="language-([^"]*+)")?>([^<]*+)</code></pre>')
 _FENCE_OPTIONS = re.compile(r"(?:(?:title|collapse|icon|color):.*\n)*+")
+_SIZED_IMAGE = re.compile(rf"<img\b([^<>]*+)><!--{MARK}size([^<>]*?)-->")
 _MARKED_HEADING = re.compile(r'<(h[1-6])([^<>]*+)><span( id="[^"]*+")></span>')
 
 
@@ -68,7 +74,8 @@ class _Renderer:
     """Renders the page of one request, and the pages that it embeds."""
 
     def __init__(self) -> None:
-        self._code = CodeWriter()
+        self._formulas = FormulaWriter()
+        self._code = CodeWriter(self._formulas)
         self._embed_count = 0
 
     def render(self, request: RenderRequest, id_prefix: str) -> Rendered:
@@ -78,19 +85,24 @@ class _Renderer:
             return Rendered(f"<pre>{escape(model.body[model.content_start :].decode())}</pre>", [])
         ids, placeholders = ElementIds(model, id_prefix), Placeholders()
         links = LinkWriter(page, ids, placeholders, self._render_embedded, is_embedded=is_embedded)
-        rewriter = SourceRewriter(model, ids, placeholders, links, self._code)
+        rewriter = SourceRewriter(model, ids, placeholders, links, self._code, self._formulas)
         has_ids = page.collection is not None and not is_embedded
         if has_ids:
             rewriter.mark_headings()
+        if page.collection and not (page.is_site and _lacks_wikilinks(model)):
+            rewriter.keep_line_breaks()
         target_id = ids.find(request.anchor) if request.anchor else None
         if request.line and not target_id:
             target_id = rewriter.mark_line(request.line)
 
         html = self._to_html(rewriter.rewrite(), placeholders)
         html = footnotes.gather(html, id_prefix, keeps_unused=not is_embedded)
-        html = links.complete(containers.convert_blocks(html), set(model.tags))
-        html = _MARKED_HEADING.sub(_move_id_to_heading, placeholders.fill(html))
+        html = placeholders.fill(links.complete(containers.convert_blocks(html)))
+        if len(html) > _MAX_HTML_CHARACTERS:
+            raise TooLarge(f"its HTML would have more than {_MAX_HTML_CHARACTERS:,} characters")
+        html = _SIZED_IMAGE.sub(r"<img\2\1>", _MARKED_HEADING.sub(_move_id_to_heading, html))
         html = _ALIGNMENT.sub(r'<\1 align="\2">', links.restore(html)).replace(MARK, "")
+        html = link_text(html, set(model.tags) if page.collection else ())
         outline = [] if is_embedded else _outline(model, ids if has_ids else None)
         return Rendered(sanitize(html, id_prefix), outline, target_id)
 
@@ -103,12 +115,12 @@ class _Renderer:
 
     def _to_html(self, source: str, placeholders: Placeholders) -> str:
         def write_code(block: re.Match[str]) -> str:
-            info, code = unescape(block[1] or ""), unescape(block[2])
+            info, code = unescape(block[1] or "").replace(MARK, " "), unescape(block[2])
             if info.startswith(dialects.ADMONITION_FENCE):
                 return self._write_admonition_fence(info, code, placeholders)
             if not info and MARK in code:  # The model read these indented lines as Markdown.
                 return self._to_html(textwrap.dedent(code), placeholders)
-            return placeholders.block(self._code.code_block(code, info))
+            return placeholders.block(self._code.write(code, info))
 
         return _CODE_BLOCK.sub(write_code, pyromark.html(source, options=OPTIONS))
 
@@ -120,6 +132,10 @@ class _Renderer:
         kind = info.removeprefix(dialects.ADMONITION_FENCE)
         container = containers.Container(kind, escape(options.get("title", "")), fold)
         return container.around(self._to_html(text[len(header) :], placeholders))
+
+
+def _lacks_wikilinks(model: DocumentModel) -> bool:
+    return all(link.syntax != LinkSyntax.WIKI for link in model.links())
 
 
 def _move_id_to_heading(found: re.Match[str]) -> str:

@@ -2,12 +2,14 @@
 
 from collections.abc import Awaitable, Callable
 
+from storage.db.engine import Reader
 from storage.errors import Invalid, NotFound, TooLarge
 from storage.links import paths
 from storage.links.embeds import EMBEDDED_READS, MAX_DEPTH, MAX_EMBEDS
 from storage.links.paths import PathKind
 from storage.links.queries import LinkReader
 from storage.links.targets import LinkTarget
+from storage.read import attachments
 from storage.rendering.types import MAX_BYTES, Page, Reference, Scanned, ScanRequest, Target
 
 UNSAVED = -1
@@ -24,8 +26,13 @@ class PageResolver:
     """Builds the page of one request. Its embeds never lead out of the collection."""
 
     def __init__(
-        self, collection: str, links: LinkReader, scan: Callable[[ScanRequest], Awaitable[Scanned]]
+        self,
+        database: Reader,
+        collection: str,
+        links: LinkReader,
+        scan: Callable[[ScanRequest], Awaitable[Scanned]],
     ) -> None:
+        self._database = database
         self._collection = collection
         self._links = links
         self._scan = scan
@@ -59,8 +66,10 @@ class PageResolver:
             reference: Target(target.key, target.lang, is_attachment=not target.number)
             for reference, target in found.items()
         }
-        base_url = (await self._links.loader.read_settings()).base_url
-        return Page(scanned.body, self._collection, targets, embeds, base_url)
+        loader = self._links.loader
+        base_url = (await loader.read_settings()).base_url
+        [layout] = await loader.map((await loader.resolver()).layout, [source])
+        return Page(scanned.body, self._collection, targets, embeds, base_url, layout.is_site)
 
     async def _embed(
         self, target: LinkTarget, reference: Reference, outer: tuple[_Place, ...]
@@ -103,8 +112,16 @@ class PageResolver:
         found = await loader.map(
             lambda link: resolver.resolve(source, link.path, link.kind), internal
         )
-        return {
+        targets = {
             reference: resolution.target
             for reference, resolution in zip(internal, found, strict=True)
             if resolution
         }
+        private = await self._find_private({to.key for to in targets.values() if not to.number})
+        return {link: to for link, to in targets.items() if to.number or to.key not in private}
+
+    async def _find_private(self, keys: set[str]) -> set[str]:
+        """Return the files of a watched folder that nothing links to, whose paths are secret."""
+        stored = await attachments.load_stored(self._database, self._collection, list(keys))
+        on_disk = keys - stored.keys()
+        return on_disk and on_disk - await self._links.linked_attachments(on_disk)

@@ -15,7 +15,7 @@ _MATH_ATTRIBUTES = """accent accentunder columnspan data-style depth display dis
     height largeop linethickness lspace mathvariant maxsize minsize movablelimits notation rspace
     scriptlevel stretchy symmetric voffset width"""
 _OWN_ATTRIBUTES = {
-    "*": {"class", "id", "title"},
+    "*": {"class", "dir", "id", "lang", "title"},
     "a": {
         "href",
         "hreflang",

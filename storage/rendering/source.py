@@ -22,8 +22,9 @@ from storage.rendering import containers, footnotes
 from storage.rendering.anchors import ElementIds
 from storage.rendering.code import CodeWriter
 from storage.rendering.containers import CALLOUT_FAMILIES, Container
+from storage.rendering.formulas import FormulaWriter
 from storage.rendering.links import Destination, LinkWriter, find_references, name_of
-from storage.rendering.placeholders import Placeholders, opening_tag
+from storage.rendering.placeholders import MARK, Placeholders, opening_tag
 
 _HTML_ELEMENT = re.compile(rb"<[a-z]")
 _ADMONITION = re.compile(
@@ -41,15 +42,21 @@ _HEADING_PREFIX = re.compile(_MARKERS + rb"(?:#{1,6}[ \t]++|(?![#\n]))")
 _HEADING_TAG = re.compile(rb"<[hH][1-6][^<>]*+>")
 _WIKILINK_REST = re.compile(rb"[ \t\\]*+(?:\|(?P<alias>[^\n]*?))?\]\]")
 _INLINE_FOOTNOTE = re.compile(
-    rb"\^\[(?<!\\\^\[)(?:[^\[\]\n]|\[\[[^\]\n]*+\]\]|\[[^\]\n]*+\])++\](?![(\[])"
+    rb"\^\[(?<!\\\^\[)(?:[^\[\]\n]|\[\[[^\[\]\n]*+\]\]|\[[^\[\]\n]*+\])++\](?![(\[])"
 )
 _CODE_SPAN = re.compile(rb"(`++)[^\n]+?(?<!`)\1(?!`)")
 _CLASS = re.compile(r"[\s:{]\.([a-z]++)")
 _CAPTURE = re.compile(rb"\{%-?\s*+capture (\w++)\s*+-?%\}(.*?)\{%-?\s*+endcapture\s*+-?%\}", re.S)
 _CODE_INCLUDE = re.compile(rb"\{%-?\s*+include [\w/-]*?code[^\s%]*+((?:\s++\w++=\w++)++)\s*+-?%\}")
 _VARIABLE = re.compile(rb"""\{\{(?:[<%]\s*+_?param\s++"?|\s*+page\.)([\w.-]++)"?\s*+[>%]?\}\}""")
-_END_OF_NOMARKDOWN = re.compile(rb"[^\n]*?(\{:/\})")
+_VIDEO = re.compile(rb"""\{\{[<%]\s*+(youtube|vimeo)\s++(?:id=)?"?([\w-]++)(?!=)""")
+_VIDEO_URLS = {b"youtube": "https://www.youtube.com/watch?v=", b"vimeo": "https://vimeo.com/"}
+_INFO_STRING = re.compile(rb"[`~]++[ \t]*+([^\n]*+)")
+_WRAPPED_LINE = re.compile(r"^(?:.{59,119}[^.:!?\n\u3002]|\s*+(?:\[!\[|<).*)\n(?=.)", re.M)
+"""A line that an editor wrapped in the middle of a sentence, or one of a row of badges."""
+_LINE_END = re.compile(rb"(?<!\\)\n(?=[^\n])")
 _TEXT_BLOCKS = (BlockKind.PARAGRAPH, BlockKind.LIST_ITEM)
+_TABLE_BLOCKS = (BlockKind.TABLE_HEADER, BlockKind.TABLE_ROW)
 
 _Splice = tuple[int, int, str]
 
@@ -64,12 +71,13 @@ class SourceRewriter:
         placeholders: Placeholders,
         links: LinkWriter,
         code: CodeWriter,
+        formulas: FormulaWriter,
     ) -> None:
         self._model, self._body = model, model.body
         self._ids = ids
         self._inline, self._block = placeholders.inline, placeholders.block
         self._links = links
-        self._code = code
+        self._code, self._formulas = code, formulas
         self._blocks = list(model.blocks())
         self._in_code = SpanSet(
             (block.start, block.end) for block in self._blocks if block.kind == BlockKind.CODE
@@ -105,6 +113,13 @@ class SourceRewriter:
             return self._ids.of_headings.get(block.start)
         return element_id
 
+    def keep_line_breaks(self) -> None:
+        """Break lines where the text does, as Obsidian does, except in wrapped paragraphs."""
+        for kind, start, end, *_ in self._blocks:
+            if kind in _TEXT_BLOCKS and not _WRAPPED_LINE.search(self._body[start:end].decode()):
+                ends = (found.start() for found in _LINE_END.finditer(self._body, start, end))
+                self._marks += [(offset, offset, "  ") for offset in ends]
+
     def rewrite(self) -> str:
         """Return the text without its front matter. Of two nested splices, the outer one wins."""
         splices = [
@@ -131,19 +146,16 @@ class SourceRewriter:
             if start not in self._in_code:
                 yield from self._rewrite_indented_container(start)
         for block in self._blocks:
-            is_fenced = block.kind == BlockKind.CODE and self._is_fenced(block)
-            if is_fenced and (title := dialects.CODE_TITLE.match(body, block.start)):
-                caption = f'<p class="md-code-title">{escape(title[1].decode())}</p>'
-                yield self._insert_before(self._text_start(block), caption)
+            if block.kind == BlockKind.CODE and self._is_fenced(block):
+                # pyromark passes on only the first word of an info string.
+                if info := _INFO_STRING.match(body, self._text_start(block)):
+                    yield *info.span(1), MARK.join(info[1].decode().split())
+            elif body[block.start : block.end].rstrip() == b"[TOC]":
+                yield block.start, block.end, f"{self._block(self._write_contents())}\n"
         for state, offset, _ in self._model.tasks():
             if len(state) == 1:
-                name, box = ("", "☐") if state == " " else (" md-checked", "☑")
-                name += " md-done" * (state in "xX-")
-                yield (
-                    offset - 1,
-                    offset + 2 + body.startswith(b" ", offset + 2),
-                    self._inline(f'<span class="md-task{name}">{box}</span>'),
-                )
+                end = offset + 2 + body.startswith(b" ", offset + 2)
+                yield offset - 1, end, self._inline(_write_checkbox(state))
 
     def _rewrite_indented_container(self, start: int) -> Iterator[_Splice]:
         """Turn an admonition, a tab or a definition into a list item, which holds its content."""
@@ -182,9 +194,6 @@ class SourceRewriter:
             else:
                 if is_block and construct.rule.action is Action.ATTRIBUTES:
                     yield from self._apply_attributes(construct)
-                is_raw = construct.opening[0] == b"{::nomarkdown}"
-                if is_raw and (closing := _END_OF_NOMARKDOWN.match(body, end)):
-                    yield *closing.span(1), ""
                 html = self._write_construct(construct, is_block=is_block)
                 yield start, end, self._block(html) if is_block else html and self._inline(html)
 
@@ -202,10 +211,15 @@ class SourceRewriter:
         if variable := _VARIABLE.match(self._body, start):
             value = escape(self._fields.get(variable[1].decode().lower(), ""))
             return f"<p>{value}</p>" if is_block else value or "…"
+        if video := _VIDEO.match(self._body, start):
+            url = _VIDEO_URLS[video[1]] + video[2].decode()
+            return f'<p><a class="md-file" href="{url}">{url}</a></p>'
         anchors = self._model.anchors
         first = bisect_right(anchors, start - 1, key=lambda anchor: anchor.offset)
         has_anchor = first < len(anchors) and anchors[first].offset < end
         html = _anchor(self._ids.prefix + anchors[first].name) if has_anchor else ""
+        if rule.action is Action.ATTRIBUTES:
+            return _write_size(opening[0].decode()) + html
         if start in self._closing_tags and (found := containers.from_tag(opening[0].decode())):
             title = pyromark.html(found.title).strip()
             is_prose = title.startswith("<p>") and title.endswith("</p>")
@@ -240,10 +254,12 @@ class SourceRewriter:
         rule, opening, content_end, end = construct
         is_environment = opening[0].startswith(b"\\begin")
         first, last = (construct.start, end) if is_environment else (opening.end(), content_end)
-        prefix = self._prefix(construct.start).rstrip()
-        code = self._body[first:last].decode().replace(f"\n{prefix}", "\n")
+        if "\n" in (code := self._body[first:last].decode()):
+            code = code.replace(f"\n{self._prefix(construct.start).rstrip()}", "\n")
         if rule.kind is BlockKind.MATH:
-            return self._code.math(code, is_display=is_block or not opening[0].startswith(b"{"))
+            return self._formulas.write(
+                code, is_display=is_block or not opening[0].startswith(b"{")
+            )
         name = (opening.groupdict().get("name") or b"").decode()
         arguments = containers.arguments_of(opening[0].decode().partition(name or " ")[2])
         language = arguments.get("lang") or arguments.get("language") or arguments.get("", "")
@@ -252,14 +268,12 @@ class SourceRewriter:
         code = textwrap.dedent(code).strip("\n").rstrip()
         if not is_block:
             return f"<code>{escape(code)}</code>"
-        return self._code.code_block(code, "mermaid" if "mermaid" in name else language)
+        return self._code.write(code, "mermaid" if "mermaid" in name else language)
 
     def _write_captured_code(self, arguments: str) -> str:
         """Write a Liquid include that shows captured texts as code, with a tab for each."""
         tabs = (
-            Container(containers.TAB, escape(language)).around(
-                self._code.code_block(code, language)
-            )
+            Container(containers.TAB, escape(language)).around(self._code.write(code, language))
             for language, name in containers.arguments_of(arguments).items()
             if (code := self._captured.get(name, "").strip("\n"))
         )
@@ -345,9 +359,12 @@ class SourceRewriter:
         for start, end in self._dialect.literals:
             if start in self._in_code:
                 continue
-            if body.startswith(b"$", start):
-                math = self._code.math(body[start + 1 : end - 1].decode(), is_display=False)
-                yield start, end, self._inline(math)
+            if body.startswith((b"$", b"\\("), start):
+                width = 1 + body.startswith((b"$`", b"\\("), start)
+                latex = body[start + width : end - width].decode()
+                if self._blocks[self._block_index(start)].kind in _TABLE_BLOCKS:
+                    latex = latex.replace("\\|", "|")
+                yield start, end, self._inline(self._formulas.write(latex, is_display=False))
             else:
                 yield start, end, _MARKUP_CHARACTER.sub(_write_entity, body[start:end]).decode()
         for name, offset in model.anchors:
@@ -364,10 +381,8 @@ class SourceRewriter:
             code = SpanSet(span.span() for span in _CODE_SPAN.finditer(body))
             for note in _INLINE_FOOTNOTE.finditer(body, model.content_start):
                 start, end = note.span()
-                if (
-                    start not in code
-                    and self._blocks[self._block_index(start)].kind in _TEXT_BLOCKS
-                ):
+                kind = self._blocks[self._block_index(start)].kind
+                if start not in code and kind in (*_TEXT_BLOCKS, *_TABLE_BLOCKS, BlockKind.HEADING):
                     yield start, start + 2, footnotes.INLINE_START
                     yield end - 1, end, footnotes.INLINE_END
 
@@ -406,6 +421,22 @@ class SourceRewriter:
 
 def _anchor(element_id: str) -> str:
     return f"{opening_tag('span', {'id': element_id})}</span>"
+
+
+def _write_checkbox(state: str) -> str:
+    """Write a task's box. A state that is neither open nor done shows its own character."""
+    if state in "xX":
+        return '<span class="md-task md-checked md-done">☑</span>'
+    if state == " ":
+        return '<span class="md-task">☐</span>'
+    return f'<span class="md-task md-other{" md-done" * (state == "-")}">{escape(state)}</span>'
+
+
+def _write_size(attributes: str) -> str:
+    """Write the size in an attribute list as a comment, for the image before it to take."""
+    listed = containers.arguments_of(attributes)
+    size = (f' {name}="{escape(listed[name])}"' for name in ("width", "height") if name in listed)
+    return (written := "".join(size)) and f"<!--{MARK}size{written}-->"
 
 
 def _write_entity(character: re.Match[bytes]) -> bytes:

@@ -40,6 +40,8 @@ class Page(NamedTuple):
     """What each embed of a note shows, or the reason why it cannot be shown."""
     base_url: str | None = None
     """The URL of the collection's site, which may have pages that the collection lacks."""
+    is_site: bool = True
+    """Whether it seems to be a page of a site, where the end of a line is only a space."""
 
 
 class ScanRequest(NamedTuple):

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.console import CLOSED, PASSWORD
 from tests.support.sample_images import png
 
 FILLER = "Words to fill the page.\n\n" * 40
@@ -20,6 +21,8 @@ next: "[[Thyme]]"
 ![dot](data:image/svg+xml;base64,PHN2ZyB4bWxucz0iaHR0cDovL3d3dy53My5vcmcvMjAwMC9zdmciLz4=)
 
 - [x] Dig
+
+> \u05e9\u05dc\u05d5\u05dd
 
 === "Python"
 
@@ -43,12 +46,6 @@ SCRIPTED_SVG = (
     '<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9" onload="alert(1)">'
     '<script>alert(2)</script><image href="URL/in-svg.png"/></svg>'
 )
-PASSWORD = "correct horse"
-AUTH = {
-    "MDDB_AUTH_ENABLED": "true",
-    "MDDB_AUTH_JWT_SECRET": "s" * 32,
-    "MDDB_AUTH_ADMIN_PASSWORD": PASSWORD,
-}
 HERE = {"collection": "notes", "key": "note.md"}
 
 
@@ -77,7 +74,7 @@ def test_a_note_is_shown_as_its_author_meant_with_authentication_on(serve, works
     files = {"note.md": NOTE, "Thyme.md": THYME, "bed.png": png(30, 20), "plan.pdf": "%PDF-1.4"}
     files |= {"leaf.svg": SCRIPTED_SVG.replace("URL", image_host.url), "song.wav": "RIFF"}
     workspace.write({f"vault/{name}": content for name, content in files.items()})
-    visit = serve("--watch", "notes=vault", **AUTH)
+    visit = serve("--watch", "notes=vault", **CLOSED)
     page, article = visit.page, visit.page.locator("article")
     token = visit.daemon.rest("auth/login", username="admin", password=PASSWORD)["token"]
     page.context.add_init_script(f"localStorage.setItem('mddbd.credential', '{token}')")
@@ -86,6 +83,7 @@ def test_a_note_is_shown_as_its_author_meant_with_authentication_on(serve, works
     visit.sees("this collection follows a folder")
     expect(article.locator("mark")).to_have_text("Bright")
     expect(article).not_to_contain_text(re.compile(r"unseen|\[\[|\^deep|\[!"))
+    expect(article.locator("blockquote")).to_have_css("direction", "rtl")
     expect(article.locator("math msup")).to_be_visible()
     expect(article.locator(".md-error")).to_have_text('$\\oops$ Unknown command "\\oops".')
     expect(article.get_by_alt_text("bed.png")).to_have_js_property("naturalWidth", 30)

@@ -80,4 +80,5 @@ async def _resolve(request: RenderMarkdown, context: OperationContext) -> Page:
     except (Invalid, NotFound):  # An editor's preview may have a key that is still being typed.
         source = LinkTarget(UNSAVED, ref.key, ref.lang or context.store.options.default_language)
     links = await open_links(collection, context)
-    return await PageResolver(collection, links, context.renderer.scan).resolve(body, source)
+    resolver = PageResolver(context.store.reader, collection, links, context.renderer.scan)
+    return await resolver.resolve(body, source)

@@ -2,18 +2,25 @@
 
 import re
 from html.parser import HTMLParser
+from typing import ClassVar
 
 import pytest
+from bs4 import BeautifulSoup
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from pygments.lexer import RegexLexer
+from pygments.token import Token
 
+from storage.errors import TooLarge
+from storage.rendering import code
 from storage.rendering.placeholders import MARK
 from storage.rendering.render import render
 from storage.rendering.types import Page, RenderRequest
 
 
-def rendered(text):
-    html = render(RenderRequest(Page(text.encode()))).html.replace(' rel="noopener noreferrer"', "")
+def rendered(text, **page):
+    html = render(RenderRequest(Page(text.encode(), **page))).html
+    html = html.replace(' rel="noopener noreferrer"', "")
     return re.sub(r"\s*\n\s*(?=<)|(?<=>)\s*\n\s*", "", html)
 
 
@@ -54,6 +61,7 @@ DISPLAY_A = '<span class="md-math"><math display="block"><mi>a</mi></math></span
         ('!!! note "A"\n\n    b\n\n+ c', callout("note", "A", B) + "<ul><li><p>c</p></li></ul>"),
         ("??? tip\n    b", folded("tip", "Tip", B)),
         (":::tip[A `c`]\nb\n:::", callout("tip", "A <code>c</code>", B)),
+        ("b\n{: .tip wide}", callout("tip", "Tip", B)),
         ("b\n{: .note}", callout("note", "Note", B)),
         ("{: .tip }\n> b", callout("tip", "Tip", f"<blockquote>{B}</blockquote>")),
         ("```ad-tip\ntitle: A\nb\n```", callout("tip", "A", B)),
@@ -100,6 +108,33 @@ DISPLAY_A = '<span class="md-math"><math display="block"><mi>a</mi></math></span
             "- [ ] a ^b",
             '<ul><li><span class="md-task">☐</span>a <span id="md-^b"></span></li></ul>',
         ),
+        ("- [/] a", '<ul><li><span class="md-task md-other">/</span>a</li></ul>'),
+        ("==a = b==", "<p><mark>a = b</mark></p>"),
+        ("{::nomarkdown}\n<b>a</b>\n{:/}", "<p><b>a</b></p>"),
+        ('{% hint style="bug" %}\nb\n{% endhint %}', callout("danger", "Bug", B)),
+        ("#+BEGIN_TIP\nb\n#+END_TIP", callout("tip", "Tip", B)),
+        ("[TOC]\n\n## a", '<ul><li><a href="#md-a">a</a></li></ul><h2>a</h2>'),
+        ("List<String> <u>a</u>", "<p>List&lt;String&gt; <u>a</u></p>"),
+        (
+            '![a](b.png#only-dark){ width="9" }',
+            '<p><img width="9" class="md-only-dark" src="b.png#only-dark" alt="a"></p>',
+        ),
+        (
+            "(http://a.invalid/b_(c)?d&e). `http://f` [[g|http://h]] i@j.invalid k@l.m:n",
+            '<p>(<a href="http://a.invalid/b_(c)?d&amp;e">http://a.invalid/b_(c)?d&amp;e</a>). '
+            '<code>http://f</code> <a href="g">http://h</a> '
+            '<a href="mailto:i@j.invalid">i@j.invalid</a> k@l.m:n</p>',
+        ),
+        ("见www.a.invalid。", '<p>见<a href="http://www.a.invalid">www.a.invalid</a>。</p>'),
+        (
+            "{{< vimeo 12 >}}",
+            '<p><a class="md-file" href="https://vimeo.com/12">https://vimeo.com/12</a></p>',
+        ),
+        ("```\n{{</* a */>}}\n```", "<pre><code>{{&lt; a &gt;}}</code></pre>"),
+        (
+            '{"nodes": [{"file": "a.md", "subpath": "#b"}]}',
+            '<p><img src="a.md#b" alt=""></p>',
+        ),
         ('{"nodes": [{"text": "a\\nb"}]}', "<p>a\nb</p>"),
         (f"\u2e28{MARK}0\u2e29 $$a$$", f"<p>\u2e28\ufffd0\u2e29 {DISPLAY_A}</p>"),
         (">" * 200 + "<b>", f"<pre>{'&gt;' * 200}&lt;b&gt;</pre>"),
@@ -108,6 +143,76 @@ DISPLAY_A = '<span class="md-math"><math display="block"><mi>a</mi></math></span
 def test_dialects_are_shown_as_a_reader_would_see_them(text, html):
     assert rendered(text) == html
     assert rendered("\ufeff" + text.replace("\n", "\r\n")) == html
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("$|x|$", "$P(a | b)$", "$2 + 2$", r"$2 \pi$", r"$\{a\}$", r"${a \over b}$", "$n$th"),
+        *(r"$\frac{{a}}{b}$", "$a^{**}$", "$`a`$", r"\(a^2\)", r"\( \pi \)", "|a|\n|-|\n|$\\|b$|"),
+        r"$$\require{cancel}\cancel{a}$$",
+    ],
+)
+def test_math_is_found(text):
+    assert rendered(text).count("<math") == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("$5 and 6$", "$5-$6", "Price ($) or cost ($)", "${A}/${B}", "| $a | b$ |", "|$|$|"),
+        *(r"a\(s\)", r"\(my\_name\)", r"\(2^16\)", r"\(C:\\temp\)", r"$\{a\}$\{b\}", r"$a\-$"),
+    ],
+)
+def test_prices_variables_and_escapes_are_not_math(text):
+    assert "<" not in rendered(text).removeprefix("<p>").removesuffix("</p>")
+
+
+@pytest.mark.parametrize(
+    "fence",
+    [
+        "``` py title='t' {2-3}\na\n'b\n c\nd",
+        '``` { .py title="t" hl_lines="2 3" }\na\n"""b\nc"""\nd',
+        '```py {hl_lines=[2,"3-3"], filename="t"}\na\nb\nc\nd',
+        '```py title="t"\na\n# highlight-next-line\nb\n# highlight-start\nc\n# highlight-end\nd',
+    ],
+)
+def test_a_fence_has_a_title_and_highlighted_lines(fence):
+    page = BeautifulSoup(render(RenderRequest(Page(f"{fence}\n```".encode()))).html, "html.parser")
+    assert (page.p.text, page.pre["data-language"]) == ("t", "py")
+    assert [line.text.strip("\"' \n") for line in page.select("code > mark")] == ["b", "c"]
+    assert page.code.text.count("\n") == 4
+
+
+def test_a_note_keeps_its_line_breaks_unless_it_is_wrapped_or_on_a_site():
+    note = {"collection": "c", "is_site": False}
+    assert rendered("a\nb\\\nc", **note) == "<p>a<br>b<br>c</p>"
+    assert rendered("> [!tip] A\n> a\n> b", **note) == callout("tip", "A", "<p>a<br>b</p>")
+    assert "<br>" in rendered(f"{'word ' * 14}end.\nNext", **note)
+    assert "<br>" not in rendered(f"{'word ' * 14}and\nso on.\nNext", **note)
+    assert "<br>" not in rendered("a\nb", collection="c")
+    assert "<br>" in rendered("a\n[[b]]", collection="c")
+
+
+def test_a_formula_that_would_overflow_the_stack_is_shown_as_source():
+    html = rendered(f"$${'{' * 50_000}a{'}' * 50_000}$$\n\n*b*")
+    assert html.endswith("2,000 commands and groups.</small></span><p><em>b</em></p>")
+
+
+def test_code_stays_plain_once_a_lexer_takes_too_long(monkeypatch):
+    class Backtracking(RegexLexer):
+        tokens: ClassVar = {"root": [(r"(a+)+b", Token.Keyword)]}
+
+    monkeypatch.setattr(code, "_MAX_LEXER_SECONDS", 0.05)
+    monkeypatch.setattr(code, "_find_lexer", lambda _: Backtracking())
+    html = rendered(f"```x\n{'a' * 60}\n```\n```x\nab\n```")
+    assert "a" * 60 in html
+    assert "<span" not in html
+
+
+def test_a_text_that_multiplies_into_huge_html_is_refused():
+    with pytest.raises(TooLarge, match="its HTML"):
+        rendered(f"---\nv: {'a' * 10_000}\n---\n" + "{{ page.v }} a " * 2000)
 
 
 def test_footnotes_are_numbered_by_use_and_listed_at_the_end():
@@ -155,6 +260,7 @@ PIECES = [
     *("{{% tab ", " %}}", "{{% /tab %}}", '<Tab label="', '">', "</Tab>", "<!--", "-->", "{:toc}"),
     *("<img src=x onerror=a>", "<script>a</script>", "<svg onload=a>", "</svg>", "<a href=", ">"),
     *("javascript:a", "data:text/html,a", '<video src="//a/b.mp4">', '<p class="toast" id="view">'),
+    *("http://a", "a@b.c", "\\(a^b", "\\)", "{ width=1 }", "<name>", "[TOC]", "```a {1} title='"),
     *('<math><mi data-style="color:url(a)">', "<mtext><table><style>", "%EF%B7%900~", "</li>"),
 ]
 

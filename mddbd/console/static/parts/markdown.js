@@ -10,6 +10,10 @@ import { groupTabs, selectTab } from "./tabs.js";
 import { copyButton } from "./widgets.js";
 
 const ID_PREFIX = "md-";
+/** Each takes its direction from its first letter, so that a note can mix scripts. */
+const BLOCKS = "p, h1, h2, h3, h4, h5, h6, ul, ol, table, blockquote, .md-callout, .md-definition";
+/** A longer cell keeps a readable width, and its table scrolls instead. */
+const PROSE_CHARACTERS = 60;
 const policy = globalThis.trustedTypes?.createPolicy("sanitised", { createHTML: (html) => html });
 
 /** @typedef {{level: number, name: string, text: string, line: number, id: string}} Heading */
@@ -33,6 +37,12 @@ export async function rendered(text, { collection, key, lang }, signal, place = 
   }
   for (const wide of content.querySelectorAll("pre, table, .md-math")) {
     wide.setAttribute("tabindex", "0");
+  }
+  for (const cell of content.querySelectorAll("td")) {
+    if ((cell.textContent ?? "").length > PROSE_CHARACTERS) cell.classList.add("prose");
+  }
+  for (const block of content.querySelectorAll(BLOCKS)) {
+    if (!block.closest("[dir]")) block.setAttribute("dir", "auto");
   }
   for (const code of content.querySelectorAll("pre:not(.md-diagram)")) addCopyButton(code);
   for (const source of content.querySelectorAll("pre.md-diagram")) showDiagram(source, signal);

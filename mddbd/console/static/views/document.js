@@ -36,10 +36,13 @@ export async function documentView(params, signal) {
   const [{ body, headings, targetId }, actions, backlinks, ownProperties] = await Promise.all([
     renderedOrSource(document, { anchor: params.get("anchor") ?? undefined, line }, signal),
     documentActions(document, { isPast: Boolean(revision) }),
-    revision ? null : get("links", { ...address, kind: "backlinks", limit: MAX_BACKLINKS }, signal),
+    revision ? null : backlinksOf(address, signal),
     properties(document, signal),
   ]);
-  const buttons = [linkButton("History", hrefOf("history", address)), actions.buttons];
+  const buttons = [
+    document.revision > 0 && linkButton("History", hrefOf("history", address)),
+    actions.buttons,
+  ];
   const node = h(
     "div",
     { class: "page stack" },
@@ -145,7 +148,7 @@ async function whyReadOnly(collection) {
 function titleOf({ title, meta }, body) {
   const [description] = meta.description ?? [];
   const isNew = description && !body.textContent?.trim().startsWith(description.slice(0, 40));
-  return h("header", {}, h("h1", {}, title), isNew && quiet(description));
+  return h("header", {}, h("h1", { dir: "auto" }, title), isNew && quiet(description));
 }
 
 /** @type {(headings: Heading[], address: Address, signal: AbortSignal) => Child} */
@@ -196,6 +199,19 @@ async function properties({ collection, key, lang, meta }, signal) {
   return fields.length > 0 && h("section", {}, h("h2", {}, "Properties"), list);
 }
 
+/**
+ * A document that only the user's proposal has at this key has no backlinks yet.
+ * @type {(address: Address, signal: AbortSignal) => Promise<Json>}
+ */
+async function backlinksOf(address, signal) {
+  try {
+    return await get("links", { ...address, kind: "backlinks", limit: MAX_BACKLINKS }, signal);
+  } catch (error) {
+    if (error instanceof ApiError && error.code === "not_found") return null;
+    throw error;
+  }
+}
+
 /** @param {string} collection @param {Json} page */
 function linksTo(collection, { backlinks = [], nextOffset }) {
   /** @type {Map<string, Json>} */
@@ -220,7 +236,7 @@ function details({ revision, updatedAt, expiresAt, size: bytes, lang }) {
   const rows = facts([
     ["Changed", time(updatedAt)],
     ["Expires", expiresAt && time(expiresAt)],
-    ["Revision ID", revision],
+    ["Revision ID", revision || null],
     ["Size", size(bytes)],
     ["Language", lang],
   ]);
