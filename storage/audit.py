@@ -186,7 +186,7 @@ class AuditLog:
         with suppress(Failure):  # The stored events can be read even if the disk is full.
             await self.flush()
         if self._engine.cluster and query.before is None:
-            await asyncio.sleep(2 * self._flush_seconds)
+            await self._wait_for_replicas()
         conditions = _conditions(query, self._oldest_time())
         rows = await self._engine.fetch(
             f"""SELECT {", ".join(_COLUMNS)} FROM audit_events
@@ -219,6 +219,10 @@ class AuditLog:
             except Failure as failure:
                 lost = sum(map(len, self._buffers.values()))
                 logger.error("the last %d audit events were not saved: %s", lost, failure)
+
+    async def _wait_for_replicas(self) -> None:
+        """Give the other replicas one flush interval to start writing, and one more to commit."""
+        await asyncio.sleep(2 * self._flush_seconds)
 
     async def _flush_periodically(self) -> None:
         while True:

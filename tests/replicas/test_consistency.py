@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.accounts import AUTH, log_in
 from tests.support.events import DOCUMENT_EVENTS, WebhookReceiver, following
+from tests.support.fulltext import paused_rebuilds
 from tests.support.postgres import query_postgres
 from tests.support.searching import search_notes
 from tests.support.waiting import eventually
@@ -116,8 +117,10 @@ async def test_one_replica_delivers_webhooks_and_another_takes_over(replica, aio
 async def test_another_replica_takes_over_the_expiry_sweep(replica, postgres):
     first, second = await replica(), await replica()
     await second.add(ttl=1000)
-    await asyncio.to_thread(query_postgres, postgres.url(), "UPDATE documents SET expires_at = 1")
     async with following(second) as stream:
+        await asyncio.to_thread(
+            query_postgres, postgres.url(), "UPDATE documents SET expires_at = 1"
+        )
         await first.stop()
         assert (await stream.next())["event"] == "doc.deleted"
 
@@ -126,9 +129,9 @@ async def test_a_new_replica_is_ready_once_it_has_its_index(replica):
     documents = [{"key": str(n), "contentMd": "text"} for n in range(300)]
     await (await replica()).ok("add-batch", collection="notes", documents=documents)
 
-    new = await replica(waits=False)
-
-    assert (response := await new.rest("health")).status == 503
+    with paused_rebuilds():
+        new = await replica(waits=False)
+        assert (response := await new.rest("health")).status == 503
     assert response.json["status"] == "warming_up"
     await eventually(lambda: new.rest("health"), lambda response: response.status == 200)
     assert (await new.ok("stats"))["indexQueue"]["queueLen"] == 0

@@ -5,14 +5,13 @@ import asyncio
 import aiohttp
 import pytest
 
-from mddbd.operations.auth import oauth
 from tests.support import wire
 from tests.support.accounts import AUTH, PASSWORD
-from tests.support.oauth import OAuthClient, redirected
+from tests.support.oauth import OAuthClient, hold_refreshes, redirected
 
 
 async def test_each_step_may_reach_another_replica(replica, monkeypatch):
-    monkeypatch.setattr(oauth, "_REFRESH_HOLD_SECONDS", 1)
+    hold_refreshes(monkeypatch, 2)
     settings = AUTH | {"mcp_subscriptions": True, "public_url": "https://docs.example.com"}
     first, second = await replica(**settings), await replica(**settings)
     app = OAuthClient(first)

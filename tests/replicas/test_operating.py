@@ -1,10 +1,22 @@
 """Replicas share one audit log and one backup schedule."""
 
+import asyncio
+
+from storage.audit import AuditLog
 from tests.support.accounts import AUTH, log_in
+from tests.support.postgres import query_postgres
 from tests.support.waiting import eventually
 
 
-async def test_a_query_has_the_events_of_every_replica(replica):
+async def test_a_query_has_the_events_of_every_replica(replica, postgres, monkeypatch):
+    wait = AuditLog._wait_for_replicas
+
+    async def wait_as_long_as_the_commit_takes(log):
+        await wait(log)
+        saved = "SELECT 1 FROM audit_events WHERE action = 'read.get_documents'"
+        await eventually(lambda: asyncio.to_thread(query_postgres, postgres.url(), saved), any)
+
+    monkeypatch.setattr(AuditLog, "_wait_for_replicas", wait_as_long_as_the_commit_takes)
     first, second = [await log_in(await replica(**AUTH)) for _ in range(2)]
     await first.ok(
         "add-batch", collection="notes", documents=[{"key": f"{n}.md"} for n in range(150)]

@@ -48,7 +48,8 @@ async def test_another_replica_s_subscribers_are_notified_of_a_restore(replica):
 async def test_each_write_elsewhere_is_in_the_kept_copy_or_after_the_restore(replica, postgres):
     one, other = await replica(), await replica()
     backup = (await one.ok("backup"))["name"]
-    restoring, written = asyncio.create_task(restore(one, backup)), []
+    written = [(await other.add("0.md", "amber"))["key"]]
+    restoring = asyncio.create_task(restore(one, backup))
     while not restoring.done():
         written.append((await other.add(f"{len(written)}.md", "amber"))["key"])
     kept = query(Path((await restoring)["kept"]), "SELECT key FROM documents")

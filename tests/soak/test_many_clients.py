@@ -87,7 +87,7 @@ def unlimited_session():
 
 
 async def test_all_are_served_and_memory_stays_flat(workspace, length, figures):
-    daemon = workspace.serve()
+    daemon = workspace.serve(MDDB_FTS_TIMEOUT=str(TIMEOUT))  # Latency is reported, not judged.
     process, seconds = psutil.Process(daemon.process.pid), length(quick=0, full=600)
     ends_at, waits, memory = time.monotonic() + seconds, [], []
 

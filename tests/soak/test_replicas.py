@@ -118,6 +118,7 @@ def test_while_postgres_is_down_requests_are_refused_and_health_says_why(fleet, 
 def test_a_postgres_that_hangs_counts_as_down(fleet, cluster):
     [replica] = fleet.start(1)
     server = psutil.Process(cluster.process.pid)
+    server.send_signal(signal.SIGSTOP)  # First, so that it neither starts nor reaps a child.
     processes = [server, *server.children()]
     for process in processes:
         process.send_signal(signal.SIGSTOP)

@@ -17,7 +17,7 @@ from mddbd.operations.status import get_health
 from mddbd.server.apps import open_mcp_app, open_rest_app
 from storage import worker_process
 from storage.auth import passwords
-from storage.errors import Indexing
+from storage.errors import Indexing, TimedOut
 from storage.fulltext.indexer import worker as index_worker
 from tests.support.client import Client
 from tests.support.embedding_provider import FakeProvider
@@ -54,7 +54,7 @@ async def _is_ready(database):
     """Ask the database directly and not over HTTP, where tests count requests."""
     try:
         await database.call(get_health, EmptyRequest(), Caller("cli", "wr"))
-    except Indexing:
+    except (Indexing, TimedOut):  # A test may set a read timeout that a busy machine misses.
         return False
     return True
 
@@ -70,7 +70,10 @@ async def start(tmp_path):
             stack = await servers.enter_async_context(AsyncExitStack())
             url = url_for(overrides.get("path", path))
             settings = Settings(**{"path": path, "database_url": url} | overrides)
+            is_new_file = not (settings.database_url or settings.path.exists())
             database = await stack.enter_async_context(SharedDatabase.open(settings))
+            if is_new_file and waits:  # Or a test's first writes would race the first index build.
+                await database._current._owner._context.index._indexer.until_ready()
             if settings.postgres_url == url:
                 opened.add(settings.path)
             urls, monitor = [], Monitor(settings)

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from urllib.parse import urlsplit
@@ -9,7 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.support.ports import free_port
-from tests.support.processes import Daemon, Workspace
+from tests.support.processes import FREE_PORTS, Daemon, Workspace
 from tests.support.random_writers import ErrorResponse, NoResponse, ask
 from tests.support.waiting import eventually_sync
 
@@ -36,6 +37,7 @@ class Fleet(ExitStack):
         self.folder = folder
         self.variables = {"MDDB_DATABASE_URL": url}
         self.replicas = {}
+        self._ports = defaultdict(lambda: {name: str(free_port()) for name in FREE_PORTS})
 
     def workspace(self, number):
         (folder := self.folder / f"replica-{number}").mkdir(exist_ok=True)
@@ -45,10 +47,7 @@ class Fleet(ExitStack):
         """Start replicas concurrently. A restarted replica keeps its ports and its index."""
 
         def start(number):
-            ports = {}
-            if earlier := self.replicas.get(number):
-                ports["MDDB_HTTP_PORT"] = str(urlsplit(earlier.rest_url).port)
-                ports["MDDB_MCP_PORT"] = str(urlsplit(earlier.mcp_url).port)
+            ports = self._ports[number]
             daemon = self.workspace(number).serve(**self.variables | variables | ports)
             eventually_sync(lambda: get_health(daemon)["status"] == "healthy")
             self.replicas[number] = daemon

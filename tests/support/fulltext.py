@@ -1,11 +1,13 @@
 """A real store with its index, and short ways to fill and search it."""
 
-from contextlib import AsyncExitStack
+import asyncio
+from contextlib import AsyncExitStack, contextmanager
 from unittest.mock import patch
 
 from storage.documents import Author, Delete, DocumentRef, Put
 from storage.errors import Failure
 from storage.fulltext.index import TextIndex
+from storage.fulltext.indexer.disk import DiskIndex
 from storage.fulltext.types import HighlightOptions, IndexOptions, Query
 from storage.store import StoreOptions
 from tests.support.storage import open_store
@@ -25,6 +27,23 @@ def delete(key, *, collection="notes", lang="en", **options):
 
 def filler(count=LARGE, *, prefix="filler", collection="filler"):
     return [put(f"{prefix}{n}", f"padding {n}", collection=collection) for n in range(count)]
+
+
+@contextmanager
+def paused_rebuilds():
+    """Keep every rebuild of an index from reading any document until the block ends."""
+    is_over, scan = asyncio.Event(), DiskIndex._scan_documents
+
+    async def scan_later(index):
+        await is_over.wait()
+        async for page in scan(index):
+            yield page
+
+    try:
+        with patch.object(DiskIndex, "_scan_documents", scan_later):
+            yield
+    finally:
+        is_over.set()
 
 
 class IndexedStore:
@@ -49,7 +68,9 @@ class IndexedStore:
         await self._store_stack.aclose()
 
     async def open_index(self, **options):
-        options = IndexOptions(**{"ready_timeout_seconds": 60, **self.index_options, **options})
+        # Tests send signals to the worker process, which therefore must not be stopped as idle.
+        defaults = {"ready_timeout_seconds": 60, "builder_idle_seconds": 600}
+        options = IndexOptions(**defaults | self.index_options | options)
         opening = TextIndex.open(self.store, self.folder, options)
         self.index = await self._index_stack.enter_async_context(opening)
 

@@ -1,16 +1,20 @@
 """An OAuth client and its user's browser, in plain HTTP, and authorizations made without either."""
 
+import asyncio
 import base64
 import hashlib
 import secrets
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from bs4 import BeautifulSoup
 
+from mddbd.operations.auth import oauth
 from tests.support.accounts import PASSWORD
 from tests.support.client import Client
 from tests.support.samples import call
+from tests.support.waiting import TIMEOUT
 
 REDIRECT_URI = "http://127.0.0.1:4321/callback"
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
@@ -113,3 +117,15 @@ async def authorize(database, user, name, scope, collections):
     request = {"redirect_uri": REDIRECT_URI, "code_challenge": s256(name)}
     code = (await call(database, "authorize_client", user, **client, **consent, **request)).code
     return await call(database, "redeem_code", **client, code=code, code_verifier=name)
+
+
+def hold_refreshes(monkeypatch, count):
+    """Make the hold on a refresh's answer last until `count` refreshes are held."""
+    barrier = asyncio.Barrier(count)
+
+    def hold(seconds):
+        assert seconds == oauth._REFRESH_HOLD_SECONDS
+        return asyncio.wait_for(barrier.wait(), TIMEOUT)
+
+    monkeypatch.setattr(oauth, "asyncio", SimpleNamespace(sleep=hold))
+    monkeypatch.setattr(oauth, "_MAX_ROTATION_SECONDS", TIMEOUT)

@@ -14,6 +14,7 @@ from storage.store import Store
 from tests.support.postgres import query_postgres
 from tests.support.processes import Workspace
 from tests.support.storage import put, query
+from tests.support.waiting import eventually_sync
 
 ODD = "a\0b \1\1 \1\2 \\x00 é e\u0301 İß \uffff \U0010ffff 🐝 \r\n\t'\"?"
 FILLERS = {
@@ -35,6 +36,7 @@ def used(tmp_path_factory):
             daemon.rest("add", collection="notes", key="é🐝.md", contentMd=text, meta={"t": ["İ"]})
         daemon.rest("add", collection="notes", key="empty.md", contentMd="")
         daemon.rest("add", collection="notes", key="long.md", contentMd="long " * 300_000)
+        eventually_sync(lambda: query(workspace.folder / "mddb.db", "SELECT body FROM deltas"))
         daemon.stop()
     return workspace.folder / "mddb.db"
 

@@ -9,6 +9,7 @@ from tests.support.embedding_provider import FakeProvider
 from tests.support.format_samples import sample_path
 from tests.support.processes import Workspace
 from tests.support.storage import assert_consistent, query
+from tests.support.waiting import eventually_sync
 
 
 @pytest.fixture(scope="module")
@@ -21,6 +22,7 @@ def aged(tmp_path_factory):
         assert Path(made.stdout.decode().strip()) == workspace.folder / "backups" / "first.db"
         daemon.rest("add", collection="notes", key="a.md", contentMd="birch")
         daemon.rest("mcp/keys", name="new")
+        eventually_sync(lambda: query(workspace.folder / "mddb.db", "SELECT body FROM deltas"))
         daemon.stop()
     return workspace.folder
 

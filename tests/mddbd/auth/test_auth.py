@@ -1,6 +1,7 @@
 import asyncio
 import json
 import time
+from types import SimpleNamespace
 
 import aiohttp
 import jwt
@@ -276,8 +277,10 @@ async def test_a_task_awaiting_confirmation_is_lost_when_its_permissions_change(
         assert "unknown task" in response["error"]["message"]
 
 
-async def test_a_stream_ends_with_its_token(start):
-    admin = await log_in(await start(**AUTH, mcp_subscriptions=True, auth_jwt_expiry="2s"))
+async def test_a_stream_ends_with_its_token(start, monkeypatch):
+    admin = await log_in(await start(**AUTH, mcp_subscriptions=True, auth_jwt_expiry="1h"))
+    issued_at = jwt.decode(admin.headers["Authorization"].split()[1], SECRET, ["HS256"])["iat"]
+    monkeypatch.setattr("mddbd.http.auth.time", SimpleNamespace(time=lambda: issued_at + 3599))
     async with admin.subscribed([NOTES]) as events:
         with pytest.raises(aiohttp.ClientError):
             await events.next()

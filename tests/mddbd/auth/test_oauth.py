@@ -4,6 +4,7 @@ import asyncio
 import base64
 import sqlite3
 from contextlib import closing
+from types import SimpleNamespace
 from urllib.parse import urljoin
 
 import aiohttp
@@ -19,7 +20,7 @@ from storage.options import StoreOptions
 from tests.support import wire
 from tests.support.accounts import AUTH, PASSWORD, log_in, register
 from tests.support.client import ToolFailed, restore
-from tests.support.oauth import REDIRECT_URI, OAuthClient, page_of, redirected
+from tests.support.oauth import REDIRECT_URI, OAuthClient, hold_refreshes, page_of, redirected
 from tests.support.postgres import url_for
 from tests.support.storage import query
 from tests.support.waiting import eventually
@@ -272,12 +273,15 @@ async def test_users_see_and_revoke_only_their_own_clients(app):
     assert (await bob.rest(f"auth/clients/{connected['id']}", method="DELETE")).status == 404
 
 
-async def test_tokens_expire(serve):
-    app = await serve(oauth_access_token_expiry="2s", oauth_refresh_token_expiry="2s")
+async def test_tokens_expire(serve, clock, monkeypatch):
+    clock[0] = int(clock[0])
+    monkeypatch.setattr("mddbd.http.auth.time", SimpleNamespace(time=lambda: clock[0]))
+    app = await serve(oauth_access_token_expiry="1s", oauth_refresh_token_expiry="1s")
     tokens = await app.connect()
     async with app.using(tokens).subscribed([NOTES]) as events:
         with pytest.raises(aiohttp.ClientError):
             await events.next()
+    clock[0] += 1
     assert not await works(app, tokens)
     assert refusal(await app.refresh(tokens)) == (400, "invalid_grant")
 
@@ -295,7 +299,7 @@ async def test_a_refresh_never_widens_and_storage_is_bounded(app, tmp_path, monk
 
 
 async def test_simultaneous_refreshes_are_one_and_a_later_one_is_a_replay(app, monkeypatch):
-    monkeypatch.setattr(oauth_operations, "_REFRESH_HOLD_SECONDS", 1)
+    hold_refreshes(monkeypatch, 4)
     old = await app.connect()
     new, *others = [one.json for one in await asyncio.gather(*map(app.refresh, [old] * 4))]
     assert {(one["access_token"], one["refresh_token"]) for one in others} == {
@@ -306,7 +310,7 @@ async def test_simultaneous_refreshes_are_one_and_a_later_one_is_a_replay(app, m
     assert not await works(app, new)
 
 
-async def test_an_unanswered_refresh_can_be_repeated_only_briefly(app, monkeypatch):
+async def test_an_unanswered_refresh_can_be_repeated_only_briefly(clock, app, monkeypatch):
     async def crash(transaction, refresh_token):
         raise Unavailable("the database is down")
 
@@ -314,7 +318,7 @@ async def test_an_unanswered_refresh_can_be_repeated_only_briefly(app, monkeypat
     old = await app.connect()
     for _ in range(2):
         assert refusal(await app.refresh(old)) == (503, "temporarily_unavailable")
-    monkeypatch.setattr(oauth_operations, "_MAX_ROTATION_SECONDS", -1)
+    clock[0] += oauth_operations._MAX_ROTATION_SECONDS + 1
     assert refusal(await app.refresh(old)) == (400, "invalid_grant")
 
 

@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from storage.fulltext.deadline import Deadline
 from storage.fulltext.search.searcher import Ranker
 from storage.fulltext.types import QueryMode, RankingAlgorithm
 from storage.read.documents import DocumentReader
@@ -66,6 +67,8 @@ async def test_a_query_past_its_deadline_fails_while_other_requests_continue(sta
     slow = asyncio.create_task(client.rest("fts", {"query": "kiln " * 3000}))
     try:
         await asyncio.wait_for(held.wait(), TIMEOUT)
+        # The later searches must be served, however long a busy machine takes over them.
+        monkeypatch.setattr("storage.fulltext.index.Deadline", lambda _: Deadline(TIMEOUT))
         await client.add("b.md", "glaze")
         assert (await client.ok("fts", query="glaze"))["totalMatches"] == 1
         answer = await slow

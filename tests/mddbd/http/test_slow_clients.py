@@ -56,6 +56,11 @@ def ask(connect):
     return ask
 
 
+async def add_text(client):
+    """Add the text in a batch, whose response is too short to miss a send timeout."""
+    await client.ok("add-batch", collection="notes", documents=[{"key": "a.md", "contentMd": TEXT}])
+
+
 async def receive(peer, size=65536):
     """Returns nothing once the server has disconnected."""
     with suppress(ConnectionResetError):
@@ -75,7 +80,7 @@ async def bytes_until_disconnected(peer, pause=0):
 @pytest.mark.parametrize("kind", LARGE_REQUESTS)
 async def test_a_client_that_stops_reading_is_disconnected(start, ask, kind):
     client = await start(send_timeout=0.2)
-    await client.add(text=TEXT)
+    await add_text(client)
     peer = ask(client, kind)
     assert await receive(peer, 12) == b"HTTP/1.1 200"
     await wait_for_in_flight(client, LARGE_REQUESTS[kind][0], 0)
@@ -84,7 +89,7 @@ async def test_a_client_that_stops_reading_is_disconnected(start, ask, kind):
 
 async def test_an_unread_response_counts_as_a_request_and_is_dropped_for_another(start, ask):
     client = await start(max_requests=1, send_timeout="1h")
-    await client.add(text=TEXT)
+    await add_text(client)
     peer = ask(client)
     await receive(peer, 1)
     await wait_for_in_flight(client, "rest", 1)
@@ -94,14 +99,14 @@ async def test_an_unread_response_counts_as_a_request_and_is_dropped_for_another
 
 async def test_a_slow_reader_is_left_alone_while_memory_is_free(start, ask):
     client = await start(send_timeout=1)
-    await client.add(text=TEXT)
+    await add_text(client)
     assert await bytes_until_disconnected(ask(client), pause=0.015) > len(TEXT)
 
 
 async def test_a_steady_trickle_cannot_hold_the_budget(start, ask, monkeypatch):
     monkeypatch.setattr(connections.Connections, "stalled", lambda self: [])
     client = await start(max_unsent_bytes=len(TEXT), send_timeout=3)
-    await client.add(text=TEXT)
+    await add_text(client)
     peer = ask(client)
     await receive(peer, 1)
     trickle = asyncio.create_task(bytes_until_disconnected(peer, pause=0.1))
@@ -121,7 +126,7 @@ async def test_responses_stay_within_the_budget_and_a_reader_is_served(
 
     monkeypatch.setattr(Reservation, "resize", recording)
     client = await start(max_unsent_bytes=budget, send_timeout="1h")
-    await client.add(text=TEXT)
+    await add_text(client)
     for peer in [ask(client, kind) for _ in range(6)]:
         assert await receive(peer, 12) == b"HTTP/1.1 200"
     assert (await client.ok("health"))["status"] == "healthy"
@@ -135,7 +140,7 @@ async def test_readers_are_served_in_sequence_when_the_budget_is_smaller_than_a_
 ):
     monkeypatch.setattr(connections, "STALL_SECONDS", TIMEOUT)
     client = await start(max_unsent_bytes=1000)
-    await client.add(text=TEXT)
+    await add_text(client)
     documents = await asyncio.gather(*(client.ok("get", **A) for _ in range(5)))
     assert {document["contentMd"] for document in documents} == {TEXT}
 
@@ -171,7 +176,7 @@ async def test_a_guest_and_its_owner_each_stay_within_the_budget(start, ask, kin
         totals.setdefault(reservation._budget, []).append(reservation._budget.used)
 
     owner = await start(max_unsent_bytes=budget)
-    await owner.add(text=TEXT)
+    await add_text(owner)
     guest = await start(max_unsent_bytes=budget, send_timeout="1h")
     monkeypatch.setattr(Reservation, "resize", recording)
     for peer in [ask(guest, kind) for _ in range(6)]:

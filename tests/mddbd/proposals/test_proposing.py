@@ -18,6 +18,7 @@ from tests.support.client import ToolFailed
 from tests.support.proposals import GUIDE, NOTES, Agent, accept, live_texts, only_proposal
 from tests.support.samples import CALLER, PROPOSER, call
 from tests.support.storage import query_many
+from tests.support.waiting import TIMEOUT
 
 PROPOSING_KEY = Principal("key:agent", "hash", Rights.from_grants([Grant("*", propose=True)]))
 PROPOSERS = {"mode": PROPOSER, "grant": Caller("rest", "wr", PROPOSING_KEY)}
@@ -31,7 +32,11 @@ async def client(start):
 
 
 @pytest.mark.parametrize("caller", PROPOSERS.values(), ids=PROPOSERS)
-async def test_no_operation_of_a_proposer_changes_live_data(tmp_path, caller, access_databases):
+async def test_no_operation_of_a_proposer_changes_live_data(
+    tmp_path, caller, access_databases, monkeypatch
+):
+    # Compaction that the first close left unfinished would change the tables later.
+    monkeypatch.setattr("storage.write.compaction._CLOSING_SECONDS", TIMEOUT)
     path, proposed = tmp_path / "a.db", set()
     tables = RESTORE_POLICIES.keys() - {"proposals", "proposed_changes", "store", "changes"}
     tables = {table for table in tables if not table.startswith("audit")}

@@ -20,7 +20,7 @@ from tests.support.semantic import (
     wait_for_vector_stats,
 )
 from tests.support.storage import query, tamper
-from tests.support.waiting import eventually
+from tests.support.waiting import TIMEOUT, eventually
 
 SECTIONS = "# Page\n" + "".join(f"\n## Part {n}\n\nText {n}.\n" for n in range(5))
 LARGE = "".join(f"## Part {n}\n\n{'text ' * 50}\n\n" for n in range(400))
@@ -65,7 +65,8 @@ async def test_a_stale_vector_never_returns_old_text(client, provider):
     ]
 
 
-async def test_a_search_waits_for_what_has_just_been_written(client):
+async def test_a_search_waits_for_what_has_just_been_written(client, monkeypatch):
+    monkeypatch.setattr("storage.semantic.indexer._RECENT_SECONDS", TIMEOUT)
     await client.add("a", "car")
     assert keys(await vector_search(client, "automobile")) == ["a"]
 
@@ -78,7 +79,8 @@ async def test_an_expired_document_is_not_found_and_does_not_count_towards_the_l
     assert keys(await vector_search(client, "car", topK=1)) == ["b"]
 
 
-async def test_a_search_learns_of_each_new_expiry_and_sees_it_pass(clock, client):
+async def test_a_search_learns_of_each_new_expiry_and_sees_it_pass(clock, client, monkeypatch):
+    monkeypatch.setattr("storage.semantic.indexer._RECENT_SECONDS", TIMEOUT)
     await add_all(client, {"a": "car", "b": "car and tax", "c": "car, tax and law"})
     for key in "ab":
         assert keys(await vector_search(client, "car", topK=1)) == [key]

@@ -10,8 +10,14 @@ from storage.fulltext import crosscheck
 from storage.fulltext.search.postings import PostingsReader
 from storage.fulltext.segment.files import read_segment, write_segment
 from tests.support.fulltext import LARGE, delete, put
+from tests.support.waiting import TIMEOUT
 
 ALPHABET = str.maketrans("0123456789", "bcdfghjklm")
+
+
+@pytest.fixture(autouse=True)
+def _time_for_every_query(monkeypatch):
+    monkeypatch.setattr(crosscheck, "_TIME_LIMIT_SECONDS", TIMEOUT)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from storage.errors import Indexing, Unavailable
 from storage.fulltext.indexer import indexer, worker
 from storage.fulltext.search import postings
 from storage.fulltext.types import HighlightOptions
-from tests.support.fulltext import LARGE, IndexedStore, delete, filler, put
+from tests.support.fulltext import LARGE, IndexedStore, delete, filler, paused_rebuilds, put
 from tests.support.waiting import eventually
 
 WORDS = ["amber", "birch", "cedar", "dune", "elm", "fern", "gorse", "heath"]
@@ -375,12 +375,12 @@ async def test_a_long_rebuild_reports_progress_and_blocks_no_write(indexed):
     await indexed.close_index()
     await indexed.commit(*filler(6000))
     shutil.rmtree(indexed.folder)
-    await indexed.open_index()
-
-    with pytest.raises(Indexing, match="0 documents are indexed and 6,000 documents remain"):
-        await indexed.search("kiln")
-    await indexed.add(n="kiln")
-    assert not indexed.index.status.ready
+    with paused_rebuilds():
+        await indexed.open_index()
+        with pytest.raises(Indexing, match="0 documents are indexed and 6,000 documents remain"):
+            await indexed.search("kiln")
+        await indexed.add(n="kiln")
+        assert not indexed.index.status.ready
 
     await indexed.wait_for_index()
     assert await indexed.keys("kiln") == ["n"]

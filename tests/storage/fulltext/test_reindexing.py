@@ -5,7 +5,7 @@ from tests.support.fulltext import IndexedStore, delete, filler, put
 
 
 async def test_searches_and_writes_continue_while_a_collection_is_reindexed(tmp_path):
-    async with IndexedStore(tmp_path, builder_idle_seconds=600) as indexed:
+    async with IndexedStore(tmp_path) as indexed:
         await indexed.write_to_disk(put("kept", "kiln"), put("gone", "kiln"), put("old", "kiln"))
         worker = indexed.worker
         worker.send_signal(signal.SIGSTOP)

@@ -15,7 +15,7 @@ import asyncio, pathlib, sys
 from tests.support.fulltext import IndexedStore
 
 async def main():
-    async with IndexedStore(pathlib.Path(sys.argv[1]), builder_idle_seconds=600) as indexed:
+    async with IndexedStore(pathlib.Path(sys.argv[1])) as indexed:
         await indexed.write_to_disk()
         print("built", flush=True)
         await asyncio.Event().wait()
@@ -29,7 +29,7 @@ async def test_killing_the_worker_loses_nothing(indexed):
     await indexed.write_to_disk(put("before", "kiln"))
     worker = indexed.worker
     worker.send_signal(signal.SIGSTOP)
-    position = await indexed.commit(put("during", "kiln"), *filler())
+    position = await indexed.commit(put("during", "kiln"), *filler(collection="notes"))
     waiting = asyncio.create_task(indexed.index.wait_until_indexed(position))
     assert await indexed.found("kiln") == {"before"}
 

@@ -273,7 +273,7 @@ async def test_the_file_shrinks(path, erasure):
             await store.write_one(Delete(at(), purge=True), AUTHOR)
         else:
             await store.purge_collection("notes", AUTHOR)
-        await eventually(lambda: file_bytes(path) < 700_000, timeout=20)
+        await eventually(lambda: file_bytes(path) < 700_000)
 
 
 async def test_a_long_read_delays_shrinking_and_blocks_no_write(path):
@@ -284,7 +284,7 @@ async def test_a_long_read_delays_shrinking_and_blocks_no_write(path):
             assert not await store.reader.shrink(0)
             await put(store, "b.md")
             assert await snapshot.fetch("SELECT * FROM deltas") == before
-        await eventually(lambda: file_bytes(path) < 700_000, timeout=20)
+        await eventually(lambda: file_bytes(path) < 700_000)
 
 
 async def test_the_wal_is_emptied_when_writes_pause(path):
