@@ -164,6 +164,10 @@ def test_an_edit_follows_moves_and_outlives_a_deletion_and_dialogs_can_be_retrie
     assert (folder / "b.md").read_text() == "Again.\n\n" + BASE.replace("Third", "Theirs")
     assert not [name for name in page.evaluate("Object.keys(localStorage)") if "draft" in name]
 
+    visit.open("collection", collection="notes")
+    page.locator("[type=file]").set_input_files(folder / "b.md")
+    expect(dialog).to_contain_text("also overwrites its file")
+
 
 def test_a_proposer_is_told_that_a_save_is_a_proposal(serve):
     visit = serve(
@@ -180,7 +184,7 @@ def test_a_proposer_is_told_that_a_save_is_a_proposal(serve):
         visit.sees("Save makes a proposal")
         visit.page.get_by_label("Markdown").fill(text)
         visit.button("Save").click()
-        saved(visit)
+        visit.sees(f"+{text}")
         assert [rest("get", secret, **A)["contentMd"] for secret in (token, key)] == ["Live.", text]
 
     visit.open("edit", collection="notes")

@@ -46,7 +46,7 @@ def test_finding_by_pattern_name_tag_and_link_health(serve):
     page.get_by_role("searchbox").fill("[[hive|")
     expect(page.locator(".hit mark")).to_have_text("[[Hive|")
     page.locator(".passage").click()
-    expect(page.get_by_text("the 2 hives")).to_be_in_viewport()
+    expect(page.locator("article").get_by_text("the 2 hives")).to_be_in_viewport()
 
     page.keyboard.press("Control+k")
     page.keyboard.type("ske")

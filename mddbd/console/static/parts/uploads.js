@@ -15,7 +15,7 @@ const MAX_RETRIES = 10;
 const BADGES = { Stored: "good", Replaced: "good", Skipped: "", Failed: "bad" };
 
 /** @typedef {import("./files.js").Picked} Picked */
-/** @typedef {{collection: string, prefix: string}} Place */
+/** @typedef {{collection: string, prefix: string, isWatched?: boolean}} Place */
 /** @typedef {{documents: string[], attachments: string[]}} Formats */
 /** @typedef {{status: string, document?: Address, remark?: string}} Outcome */
 
@@ -67,7 +67,7 @@ async function storeAll(files, place, formats, summary, list) {
   const [doing, stopping] = [h("span", { class: "name" }), new AbortController()];
   const stop = button("Stop", () => stopping.abort(), "small");
   fill(summary, h("div", { class: "progress" }, bar, doing, stop));
-  const mayReplace = replacePrompt(files.length > 1);
+  const mayReplace = replacePrompt(files.length > 1, place.isWatched);
   const isMedia = (/** @type {Picked} */ { path }) =>
     formats.attachments.includes(extensionOf(path));
   // Notes go first, since an attachment is served once one links to it.
@@ -140,9 +140,9 @@ const extensionOf = (path) => /\.([^./]+)$/.exec(path)?.[1].toLowerCase() ?? "";
 
 /**
  * Returns a function that asks whether to replace a key, until the user answers for all.
- * @type {(hasSeveral: boolean) => (key: string, isDocument: boolean) => Promise<boolean>}
+ * @type {(hasSeveral: boolean, isWatched?: boolean) => (key: string, isDocument: boolean) => Promise<boolean>}
  */
-function replacePrompt(hasSeveral) {
+function replacePrompt(hasSeveral, isWatched) {
   let answer = "";
   return async (key, isDocument) => {
     if (!answer.endsWith(" all")) {
@@ -160,7 +160,11 @@ function replacePrompt(hasSeveral) {
         { method: "dialog", class: "stack" },
         h("h2", {}, `${key} already exists`),
         quiet(consequence),
-        hasSeveral && isDocument && quiet("Replace all also replaces attachments, permanently."),
+        isWatched
+          ? h("p", {}, h("b", {}, "This also overwrites its file in the watched folder."))
+          : hasSeveral &&
+              isDocument &&
+              quiet("Replace all also replaces attachments, permanently."),
         h("div", { class: "row end" }, buttons),
       );
       const dialog = h("dialog", { "aria-label": `Replace ${key}?` }, form);

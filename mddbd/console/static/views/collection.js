@@ -80,7 +80,8 @@ async function documents(place, access, signal) {
     description && quiet(description),
     folder && aboutFolder(folder, session.mayWrite(collection)),
     access && unsavedIn(collection),
-    access === "write" && (await dropZone(place, relist, signal)),
+    access === "write" &&
+      (await dropZone({ ...place, isWatched: Boolean(folder) }, relist, signal)),
     listing,
   ];
 }

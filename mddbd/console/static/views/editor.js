@@ -189,8 +189,7 @@ export async function editorView(params, signal) {
     isBaseStored = access === "write" && !saved.merged;
     const hasMore = edit().text !== sent;
     if (hasMore) draft.keep(edit());
-    // A document that is only proposed is in no listing.
-    if (saved.proposal && !saved.revision && !hasMore && !signal.aborted) return showProposal();
+    if (saved.proposal && !hasMore && !signal.aborted) return showProposal();
     const outcome = [
       isUnchanged ? "No changes to save" : "Saved",
       saved.merged && ", and merged with someone else's changes",

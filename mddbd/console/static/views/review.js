@@ -138,6 +138,8 @@ async function withdraw(key, open) {
   const items = open.filter((item) => [item.key, item.oldKey].includes(key));
   const detail = [
     items.map((item) => h("p", {}, kindBadge(item), " ", documentName(item))),
+    items.some(({ oldKey }) => oldKey) &&
+      h("p", {}, "The edits that update its links are separate changes: withdraw those too."),
     quiet("A withdrawn change cannot be restored."),
   ];
   if (!(await confirmed(`Withdraw ${count(items.length, "change")}?`, detail, "Withdraw"))) return;
