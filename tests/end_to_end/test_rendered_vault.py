@@ -11,6 +11,7 @@ from bs4 import BeautifulSoup
 
 from tests.support.console import CLOSED, PASSWORD
 from tests.support.sample_images import png
+from tests.support.waiting import eventually_sync
 
 RAW_SYNTAX = re.compile(
     r"\[\[|\]\]|\]\(|\[!\w|%%|==\S|\$\$|\$\\|\^\[|\[\^|^\[[ x]\] |(?<!\S)\^[\w-]+$|```|\ufdd0", re.M
@@ -70,6 +71,9 @@ def test_a_render_shows_nothing_that_its_caller_cannot_read(workspace):
     workspace.write({f"vault/{name}": content for name, content in files.items()})
     daemon = workspace.serve("--watch", "vault=vault", **CLOSED)
     admin = daemon.rest("auth/login", username="admin", password=PASSWORD)["token"]
+    eventually_sync(
+        lambda: daemon.rest("stats", admin)["collections"][0]["folder"]["state"] == "watching"
+    )
     daemon.rest("add", admin, collection="other", key="Plan.md", contentMd="Secret")
     daemon.rest("auth/register", admin, username="reader", password=PASSWORD)
     daemon.rest("auth/permissions", admin, username="reader", collection="vault", read=True)
