@@ -42,6 +42,7 @@ from storage.folders.manager import FolderManager
 from storage.grep.scan import Scanner
 from storage.integrity import BAD_COUNTER_ROW, IntegrityChecker
 from storage.jobs import Jobs
+from storage.links.breakage import UpdateFilter
 from storage.links.loader import NO_PENDING_CHANGES, PendingChanges
 from storage.links.queries import LinkReader
 from storage.links.suggestions import Suggester
@@ -81,6 +82,7 @@ class Store:
         self.scanner = Scanner(engine, self.documents)
         self.suggester = Suggester(engine, self.documents, log)
         self.histories = HistoryReader(engine, options)
+        self.update_filter = UpdateFilter(engine)
         self.edit_locks = KeyedLocks[DocumentRef]()
         """Per-document locks that serialize read-modify-write edits within this process."""
         self._engine = engine

@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Hashable
 
 from storage.markdown.model import DocumentModel
 from storage.markdown.slugs import Generator, anchors_for
@@ -59,6 +61,20 @@ class PageAnchors:
     def _has_footnote(self, anchor: str) -> bool:
         footnote = _FOOTNOTE.fullmatch(anchor.lower())
         return footnote is not None and (footnote[2] or f"^{footnote[1]}") in self._footnotes
+
+
+def keeps_anchors(old: DocumentModel, new: DocumentModel) -> bool:
+    """Whether a new text has everything that gave the old one its anchors. No slug is computed."""
+
+    def count_sources(model: DocumentModel) -> Counter[Hashable]:
+        counts = Counter[Hashable](
+            heading._replace(start=0, end=0, line=0) for heading in model.headings
+        )
+        counts.update(("anchor", anchor.name) for anchor in model.anchors)
+        counts.update(("label", definition.label) for definition in model.definitions)
+        return counts
+
+    return old.plain_text_reason is None and count_sources(old) <= count_sources(new)
 
 
 def loosen(name: str) -> str:

@@ -2,11 +2,14 @@
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
+from itertools import chain
+from typing import NamedTuple
 
-from storage.concurrency import offload_if
+from storage.concurrency import Coalescer, offload_if
+from storage.db.engine import Reader, in_chunks
 from storage.documents import ChangeKind, Document, WriteResult
-from storage.links import extract
-from storage.links.anchors import PageAnchors
+from storage.links import extract, paths
+from storage.links.anchors import PageAnchors, keeps_anchors
 from storage.links.outlines import is_long
 from storage.links.paths import PathKind
 from storage.links.queries import LinkReader, ResolvedLink, StoredLink
@@ -22,13 +25,68 @@ _NAMED_LENGTH = 200
 LoadModel = Callable[[Document], Awaitable[DocumentModel]]
 
 
+class _Update(NamedTuple):
+    revision: int
+    collection: str
+    names: frozenset[str]
+    """The link names of the links that could lead to the document."""
+    follows_urls: bool
+
+
+class UpdateFilter:
+    """Rules out the updates that cannot have broken a link, with one query for concurrent ones.
+
+    Such an update keeps the meta of a document that has no links, and whose anchors none names.
+    """
+
+    def __init__(self, database: Reader) -> None:
+        self._database = database
+        self._lookups = Coalescer(self._find_linked)
+
+    async def may_break_links(self, document: Document, reader: LinkReader) -> bool:
+        names = frozenset({paths.ANCESTOR, *LinkTarget.from_document(document).names})
+        follows_urls = bool((await reader.loader.read_settings()).base_url)
+        update = _Update(document.revision, document.collection, names, follows_urls)
+        # The names of a home page depend on its site.
+        return "" in names or bool(await self._lookups.get_eagerly(update))
+
+    async def _find_linked(self, updates: Sequence[_Update]) -> dict[_Update, bool]:
+        wanted = [
+            (revision, collection, name, int(follows_urls))
+            for revision, collection, names, follows_urls in updates
+            for name in names
+        ]
+        is_followed = f"(l.kind != {PathKind.URL} OR w.follows_urls = 1)"
+        found: set[int] = set()
+        for chunk in in_chunks(wanted):
+            values = ",".join(["(CAST(? AS BIGINT), ?, ?, CAST(? AS BIGINT))"] * len(chunk))
+            rows = await self._database.fetch(
+                f"""WITH w (revision, collection, name, follows_urls) AS (VALUES {values})
+                SELECT r.revision FROM w CROSS JOIN revisions r WHERE r.revision = w.revision AND (
+                    EXISTS (SELECT 1 FROM links l WHERE l.document = r.document AND {is_followed})
+                    OR (r.front_meta, r.given_meta) != (
+                        SELECT p.front_meta, p.given_meta FROM revisions p
+                        WHERE p.document = r.document AND p.revision < r.revision
+                        ORDER BY p.revision DESC LIMIT 1)
+                    OR EXISTS (SELECT 1 FROM links l WHERE l.collection = w.collection
+                        AND l.name = w.name AND l.anchor != '' AND {is_followed}))""",
+                list(chain.from_iterable(chunk)),
+            )
+            found.update(revision for (revision,) in rows)
+        return {update: update.revision in found for update in updates}
+
+
 def is_new(result: WriteResult) -> bool:
     """Whether a write added a document under a key that has no history."""
     return result.kind is ChangeKind.ADDED and result.document.revision == result.document.number
 
 
 async def describe(
-    result: WriteResult, reader: LinkReader, histories: HistoryReader, load_model: LoadModel
+    result: WriteResult,
+    reader: LinkReader,
+    update_filter: UpdateFilter,
+    histories: HistoryReader,
+    load_model: LoadModel,
 ) -> list[str]:
     """Describe the links that a committed write broke."""
     document = result.document
@@ -39,8 +97,10 @@ async def describe(
         return _describe_outgoing([link for link in outgoing if not _may_precede_target(link)])
     if result.kind is ChangeKind.ADDED:
         return _describe_outgoing(await _find_outgoing(reader, document))
-    if result.kind is ChangeKind.UPDATED and (
-        before := await histories.previous_revision(document)
+    if (
+        result.kind is ChangeKind.UPDATED
+        and await update_filter.may_break_links(document, reader)
+        and (before := await histories.previous_revision(document))
     ):
         is_same = (before.body, before.meta) == (document.body, document.meta)
         return [] if is_same else await _compare(reader, before, document, load_model)
@@ -61,37 +121,47 @@ def _may_precede_target(broken: ResolvedLink) -> bool:
 async def _compare(
     reader: LinkReader, before: Document, after: Document, load_model: LoadModel
 ) -> list[str]:
-    """Describe the links that broke between two revisions."""
-    page = LinkTarget.from_document(after)
-    outgoing = await _find_outgoing(reader, after)
-    old_page, incoming = LinkTarget.from_document(before), []
+    """Describe the links that broke between two revisions.
+
+    Resolving links costs much more than parsing, so only those that the change affects are checked.
+    """
+    stored = await reader.documents.at_revisions([after.revision], with_model=True)
+    old, new = await load_model(before), await load_model(stored[0] if stored else after)
+    change = await offload_if(is_long(before) or is_long(after), lambda: _TextChange(old, new))
+    old_page, page = LinkTarget.from_document(before), LinkTarget.from_document(after)
+    outgoing, incoming = [], []
+    if change.adds_links or change.old_anchors is not None:
+        links = await _first_links(reader.links_in(after.number))
+        affected = [link for link in links if change.adds(link) or change.may_unanchor(link)]
+        broken = await reader.find_broken(affected) if affected else []
+        outgoing = [item for item in broken if change.adds(item.link) or item.target == page]
     if old_page.meta != page.meta:
         incoming += await _find_orphaned(reader, old_page)
-    named = reader.links_to(page, only_anchors=True)
-    resolved = await reader.resolve_links(await _first_links(named))
-    to_page = [link for link in resolved if link.target == page != link.link.source]
-    unanchored = [link for link, _, missing in await reader.check_anchors(to_page) if missing]
-    if outgoing or unanchored:  # Few writes get this far, and only they parse the old text.
-        model = await load_model(before)
-        old_links, old_anchors = await offload_if(
-            is_long(before),
-            lambda: (
-                {(link.path, link.anchor) for link in extract.find(model)},
-                PageAnchors(model),
-            ),
-        )
-
-        def had_anchor(link: StoredLink) -> bool:
-            return old_anchors.has(link.anchor, is_wiki=link.kind is PathKind.WIKI)
-
-        incoming += filter(had_anchor, unanchored)
-        outgoing = [
-            resolved
-            for resolved in outgoing
-            if (resolved.link.path, resolved.link.anchor) not in old_links
-            or (resolved.target == page and had_anchor(resolved.link))
-        ]
+    if change.old_anchors is not None:
+        named = await _first_links(reader.links_to(page, only_anchors=True))
+        resolved = await reader.resolve_links(list(filter(change.may_unanchor, named)))
+        to_page = [link for link in resolved if link.target == page != link.link.source]
+        incoming += [link for link, _, missing in await reader.check_anchors(to_page) if missing]
     return _describe_outgoing(outgoing) + _describe_incoming(incoming)
+
+
+class _TextChange:
+    """The links that a new text adds, and the anchors that it may have lost."""
+
+    def __init__(self, old: DocumentModel, new: DocumentModel) -> None:
+        self._old_links = {(link.path, link.anchor) for link in extract.find(old)}
+        self.adds_links = any(map(self.adds, extract.find(new)))
+        self.old_anchors = None if keeps_anchors(old, new) else PageAnchors(old)
+        """The old text's anchors, or None if the new one has them all."""
+
+    def adds(self, link: StoredLink | extract.Link) -> bool:
+        return (link.path, link.anchor) not in self._old_links
+
+    def may_unanchor(self, link: StoredLink) -> bool:
+        """Whether a link names an anchor that the old text had, and that may be gone."""
+        if self.old_anchors is None or not link.anchor:
+            return False
+        return self.old_anchors.has(link.anchor, is_wiki=link.kind is PathKind.WIKI)
 
 
 async def _find_orphaned(reader: LinkReader, old_page: LinkTarget) -> list[StoredLink]:

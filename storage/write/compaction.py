@@ -113,6 +113,8 @@ class Compactor:
         ):
             for batch in batched(queued, itemgetter(2), 2 * _BATCH_BYTES):
                 await self._compress_batch({body: base for body, base, _ in batch})
+            if len(queued) < _BATCH_TEXTS:
+                return  # What was queued meanwhile would make a commit of a few texts each time.
 
     async def _compress_batch(self, bases: Mapping[int, int | None]) -> None:
         async def fetch_by_body(select: str, bodies: Sequence[int]) -> list[Row]:

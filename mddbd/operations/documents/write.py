@@ -349,7 +349,7 @@ async def with_link_warnings(
     with suppress(Failure):  # The write is committed, so it must not seem to have failed.
         reader = store.link_reader(collection)
         warnings += await breakage.describe(
-            result, reader, store.histories, store.parser.load_model
+            result, reader, store.update_filter, store.histories, store.parser.load_model
         )
     return result._replace(warning="; ".join(filter(None, warnings)) or None)
 

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from storage.links.extract import MAX_LINKS
@@ -155,6 +157,32 @@ async def test_a_write_warns_of_the_links_that_it_breaks(client):
         "a.md: a link to it is now broken: '/one/' at line 2 of 'b.md'"
     )
     assert "2 links to it are now broken" in await warning_of("delete", "a.md")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "link", "is_broken"),
+    [
+        ("# Part", "# Other", "[[a#Part]]", True),
+        ("# Part", "# New\n\n# Part", "[[a#Part]]", False),
+        ("# Part\n\n# Part", "# Part", "[x](a.md#part-1)", True),
+        ("# Part {#one}", "# Part {#two}", "[x](a.md#one)", True),
+        ("Text. ^block", "Text.", "[[a#^block]]", True),
+        ("A[^n]\n\n[^n]: Note.", "A", "[x](a.md#fn:n)", True),
+        ("---\naliases: [old]\n---\n", "---\naliases: [new]\n---\n", "[[old]]", True),
+        ("---\naliases: [old]\n---\n# Part", "---\naliases: [old]\n---\n", "[[old#Part]]", True),
+    ],
+)
+async def test_updates_of_notes_without_links_warn_of_those_to_them(
+    client, old, new, link, is_broken
+):
+    await add_all(client, {"a.md": old, "b.md": link, "c.md": "# Part", "d.md": "# Part"})
+    updates = {"c.md": "# Other", "a.md": new, "d.md": "# Other"}
+
+    written = await asyncio.gather(
+        *(client.ok("add", **NOTES, key=key, contentMd=text) for key, text in updates.items())
+    )
+
+    assert ["warnings" in document for document in written] == [False, is_broken, False]
 
 
 async def test_an_agent_is_warned_of_the_mistaken_links_in_a_new_document(client):
