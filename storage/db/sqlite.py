@@ -25,6 +25,7 @@ from contextlib import (
     nullcontext,
     suppress,
 )
+from contextvars import copy_context
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
@@ -50,6 +51,7 @@ from storage.db.files import create_private, remove_world_access
 from storage.db.schema import MIGRATIONS, Migration, for_sqlite
 from storage.errors import Unavailable
 from storage.files import content_digest
+from storage.supervisor import heartbeat
 
 logger = logging.getLogger(__name__)
 
@@ -63,6 +65,8 @@ _KEPT_WAL_BYTES = 1024 * 1024
 """A WAL of this size is not worth a checkpoint of its own."""
 _KEPT_WAL_SECONDS = 10
 """After this, a WAL of any size is emptied. Until then, it and the file may hold erased text."""
+_HEARTBEAT_INSTRUCTIONS = 250_000
+"""A long statement reports progress this often. Each report takes the GIL."""
 _VACUUM_STEP_PAGES = 256
 _INCREMENTAL = 2
 """The value of `PRAGMA auto_vacuum` with which free pages can be released a few at a time."""
@@ -93,7 +97,9 @@ class _ThreadedConnection(aiosqlite.Connection):
         return self
 
     async def call(self, work: Callable[[sqlite3.Connection], list[Row]]) -> list[Row]:
-        rows: list[Row] = await self._execute(work, self._conn)  # type: ignore[no-untyped-call]
+        heartbeat()
+        in_context = copy_context().run  # The progress handler must find the caller's watchdog.
+        rows: list[Row] = await self._execute(in_context, work, self._conn)  # type: ignore[no-untyped-call]
         return rows
 
 
@@ -156,6 +162,10 @@ class SqliteConnection:
     async def execute_many(self, sql: str, rows: Sequence[Parameters]) -> None:
         if rows:
             await self._connection.executemany(sql, rows)
+
+    async def report_progress(self) -> None:
+        """Send heartbeats during each long statement, such as a restore's copy of a table."""
+        await self._connection.set_progress_handler(heartbeat, _HEARTBEAT_INSTRUCTIONS)
 
     async def interrupt(self) -> None:
         """Abort the statements that were sent so far, and wait until the connection is idle."""
@@ -292,6 +302,7 @@ class SqliteEngine:
                 version = await read_format(writer, path)
                 await asyncio.to_thread(restrict_files, path)
                 await _make_durable(writer)
+                await writer.report_progress()
                 # Only some builds of SQLite overwrite deleted rows by default.
                 await writer.execute("PRAGMA secure_delete = ON")
                 old = OldDatabase(writer, partial(_dump, path), partial(corruption_error, path))
