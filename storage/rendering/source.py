@@ -209,7 +209,8 @@ class SourceRewriter:
         if include := _CODE_INCLUDE.match(self._body, start):
             return self._write_captured_code(include[1].decode())
         if variable := _VARIABLE.match(self._body, start):
-            value = escape(self._fields.get(variable[1].decode().lower(), ""))
+            write = _write_inline if opening[0].startswith(b"{{%") else escape
+            value = write(self._fields.get(variable[1].decode().lower(), ""))
             return f"<p>{value}</p>" if is_block else value or "…"
         if video := _VIDEO.match(self._body, start):
             url = _VIDEO_URLS[video[1]] + video[2].decode()
@@ -221,10 +222,8 @@ class SourceRewriter:
         if rule.action is Action.ATTRIBUTES:
             return _write_size(opening[0].decode()) + html
         if start in self._closing_tags and (found := containers.from_tag(opening[0].decode())):
-            title = pyromark.html(found.title).strip()
-            is_prose = title.startswith("<p>") and title.endswith("</p>")
             self._closings[self._closing_tags[start]] = found.closing
-            title = title[3:-4] if is_prose else escape(found.title)
+            title = _write_inline(found.title)
             return found._replace(title=html + title if title else "").opening
         return html + self._write_tag(construct, is_block=is_block)
 
@@ -421,6 +420,12 @@ class SourceRewriter:
 
 def _anchor(element_id: str) -> str:
     return f"{opening_tag('span', {'id': element_id})}</span>"
+
+
+def _write_inline(markdown: str) -> str:
+    """Write a title or a value as inline HTML, or as text if it would be another kind of block."""
+    html = pyromark.html(markdown).strip()
+    return html[3:-4] if html.startswith("<p>") and html.endswith("</p>") else escape(markdown)
 
 
 def _write_checkbox(state: str) -> str:

@@ -169,3 +169,20 @@ def test_the_address_of_a_moved_or_deleted_note_leads_on(serve):
     visit.sees("They hum.")
     visit.button("Restore").click()
     expect(visit.link("Edit")).to_be_visible()
+
+
+def test_a_proposer_can_read_its_new_note_which_nobody_else_can_embed(serve):
+    visit = serve(**CLOSED)
+    visit.expect_failures(404)
+    rest = visit.daemon.rest
+    token = rest("auth/login", username="admin", password=PASSWORD)["token"]
+    key = rest("mcp/keys", token, name="bot", propose=True)["key"]
+    visit.add("Live.md", "Stored.", secret=token)
+    visit.add("Draft.md", "Pending.", secret=key)
+    visit.add("note.md", "![[Live]]", secret=key)
+    html = rest("render", token, **HERE, contentMd="![[Draft]] ![[Live]]")["html"]
+    assert ("Pending." in html, "Stored." in html) == (False, True)
+    visit.page.add_init_script(f"localStorage.setItem('mddbd.credential', '{key}')")
+    visit.open("document", **HERE)
+    expect(visit.page.locator(".md-embed")).to_contain_text("Stored.")
+    expect(visit.link("History")).to_have_count(0)

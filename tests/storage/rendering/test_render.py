@@ -73,6 +73,7 @@ DISPLAY_A = '<span class="md-math"><math display="block"><mi>a</mi></math></span
             tabs(tab("c1", '<pre data-language="c1"><code>*b*</code></pre>')),
         ),
         ("---\nv: <i>\n---\na {{% param v %}} {{ page.v }}", "<p>a &lt;i&gt; &lt;i&gt;</p>"),
+        ("---\nv: a *b*\n---\n{{% param v %}} {{ page.v }} c", "<p>a <em>b</em> a *b* c</p>"),
         ("a\n: b", f'<p>a</p><div class="md-definition">{B}</div>'),
         ("> $$\n> a\n> $$", f"<blockquote>{DISPLAY_A}</blockquote>"),
         ("```math\na\n```", DISPLAY_A),
