@@ -11,7 +11,7 @@ from typing import NamedTuple
 from storage.changelog import ChangeLog, LogTruncated
 from storage.concurrency import Coalescer
 from storage.db.engine import Reader, placeholders
-from storage.documents import Document
+from storage.documents import Document, check_name
 from storage.links.names import Match, Name, Segment, best_matches, normalize
 from storage.lru import LruCache
 from storage.read.documents import DocumentReader, DocumentSort, Selection
@@ -57,6 +57,8 @@ class Suggester:
         self, collections: Sequence[str] | None, typed: str, limit: int
     ) -> list[Suggestion]:
         """Return the best matches of a partly typed name, or for none the latest changed."""
+        for name in collections or ():  # A bad name must not fail the lookups that it would join.
+            check_name("collection", name)
         matches: dict[int, Match] | None = None
         if typed.strip():
             names = await self._documents.collection_names() if collections is None else collections
