@@ -31,7 +31,13 @@ def measure(backlinks: int) -> Table:
             path.write_text(text)
         settings = {"MDDB_WATCH": f"{_COLLECTION}={folder}", "MDDB_WRITE_BACK": "true"}
         with serving_mddbd(settings) as server:
-            return {"stored": stored, "write-back": _move(server, backlinks)}
+            written_back = _move(server, backlinks)
+            if (
+                sum("(../center.md)" in path.read_text() for path in Path(folder).glob("*/*"))
+                != backlinks
+            ):
+                raise RuntimeError("the move did not rewrite every file")
+    return {"stored": stored, "write-back": written_back}
 
 
 def _move(server: Mddbd, backlinks: int) -> Figures:

@@ -74,7 +74,11 @@ class ServerProcess:
                 return
 
     def resident_bytes(self) -> int:
-        return sum(process.memory_info().rss for process in self._process_tree())
+        total = 0
+        for process in self._process_tree():
+            with suppress(psutil.NoSuchProcess):  # An idle worker has just exited.
+                total += process.memory_info().rss
+        return total
 
     def disk_bytes(self) -> int:
         return sum(path.stat().st_blocks * 512 for path in self.folder.rglob("*"))

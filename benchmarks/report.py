@@ -104,6 +104,7 @@ TARGETS = (
     _ratio("scale", MANY, ONE, "memory MiB", at_most=3),
     Target(Figure("scale", MANY, "longest health ms in the load"), at_most=100),
     Target(Figure("scale", "longest health ms", "any operation"), at_most=100),
+    Target(Figure("scale", "failures", "any operation"), at_most=0),
     Target(Figure("vectors", "mddbd", "recall@10"), at_least=0.95),
     Target(Figure("vectors", "mddbd", "out-of-domain recall@10"), at_least=0.95),
     Target(Figure("vectors", "mddbd", "memory MiB"), at_most=250),
@@ -134,8 +135,8 @@ def targets_table(tables: Mapping[str, Table]) -> str:
     for figure, divisor, at_most, at_least in TARGETS:
         if figure in known and (divisor is None or divisor in known):
             value = known[figure] / (known[divisor] if divisor else 1)
-            is_met = (at_least or 0) <= value <= (at_most or value)
-            bound = f"at most {at_most:g}" if at_most else f"at least {at_least:g}"
+            is_met = (at_least or 0) <= value <= (value if at_most is None else at_most)
+            bound = f"at least {at_least:g}" if at_most is None else f"at most {at_most:g}"
             label = " ÷ ".join(f"{part.column} {part.name}" for part in (figure, divisor) if part)
             rows.append([figure.benchmark, label, _number(value), bound, "yes" if is_met else "NO"])
     return _markdown_table(["Benchmark", "Measure", "Measured", "Target", "Met"], rows)

@@ -1,9 +1,12 @@
 """The benchmark of scale: one copy of a corpus against many, and every operation on those."""
 
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from http.client import HTTPException
 from urllib.parse import urlencode
 
 import orjson
@@ -104,16 +107,28 @@ def _search_after_write(client: MddbClient, query: str) -> float:
 
 
 def measure_operations(server: Mddbd) -> Table:
-    """Run each operation once, while another client asks for `/health`."""
+    """Run each operation once, while another client asks for `/health`. Count those that fail."""
     requests: dict[str, Callable[[], object]] = {
         name: partial(server.client.download, *request) for name, request in OPERATIONS.items()
     }
     requests["check"] = partial(server.process.run, "check")
-    seconds, stalls = {}, {}
-    for name, work in requests.items():
+    seconds, stalls, failures = {}, {}, {}
+
+    def attempt(name: str) -> None:
+        try:
+            requests[name]()
+        except (RuntimeError, OSError, HTTPException, subprocess.CalledProcessError) as error:
+            print(f"{name} failed: {error}", file=sys.stderr)
+            failures[name] = 1.0
+
+    for name in requests:
         server.client.reconnect()
-        seconds[name], stalls[name] = _time_with_health(server, work)
-    return {"s": seconds, "longest health ms": stalls | {"any operation": max(stalls.values())}}
+        seconds[name], stalls[name] = _time_with_health(server, partial(attempt, name))
+    return {
+        "s": seconds,
+        "longest health ms": stalls | {"any operation": max(stalls.values())},
+        "failures": failures | {"any operation": len(failures)},
+    }
 
 
 def _time_with_health(server: Mddbd, work: Callable[[], object]) -> tuple[float, float]:

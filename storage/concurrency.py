@@ -5,7 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
@@ -89,7 +89,10 @@ async def run_shielded(work: Awaitable[_Result]) -> _Result:
     try:
         return await asyncio.shield(task)
     except asyncio.CancelledError:
-        await asyncio.gather(task, return_exceptions=True)
+        ended = asyncio.gather(task, return_exceptions=True)
+        while not ended.done():
+            with suppress(asyncio.CancelledError):  # As by a disconnect, and then by a shutdown.
+                await asyncio.wait([ended])
         raise
 
 

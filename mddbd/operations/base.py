@@ -290,6 +290,15 @@ class Operation(Generic[RequestT, ResultT]):
             return await self._propose(request, context)
         if not self.has_deadline:
             return await self._run(request, context)
+        if not (rederiver := context.store.rederiver).is_complete:
+            # After an upgrade, a read may wait for its documents to be parsed again. That is not
+            # its own work, and does not count towards its deadline.
+            with suppress(TimedOut):
+                return await self._run_with_deadline(request, context)
+            await rederiver.complete([collection] if collection else None)
+        return await self._run_with_deadline(request, context)
+
+    async def _run_with_deadline(self, request: RequestT, context: OperationContext) -> ResultT:
         seconds = context.settings.read_timeout
         try:
             async with asyncio.timeout(seconds) as deadline:

@@ -19,7 +19,7 @@ import os
 import secrets
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -79,8 +79,14 @@ class Outbox:
             [(folder.collection, *operation) for operation in operations],
         )
 
-    async def list_pending(self, folder: Folder) -> list[FileOperation]:
-        rows = await self._engine.fetch(
+    def transaction(self) -> AbstractAsyncContextManager[Transaction]:
+        """Open a transaction for `clear`, which bypasses the writer's queue and its limits."""
+        return self._engine.transaction()
+
+    async def list_pending(
+        self, folder: Folder, transaction: Transaction | None = None
+    ) -> list[FileOperation]:
+        rows = await (transaction or self._engine).fetch(
             """SELECT key, stamp, staged, moved_to, rename_order FROM folder_outbox
             WHERE collection = ? ORDER BY staged IS NULL, coalesce(rename_order, -1), key""",
             (folder.collection,),
@@ -95,21 +101,26 @@ class Outbox:
         """
 
         async def clear() -> None:
-            async with self._engine.transaction() as transaction:
+            async with self.transaction() as transaction:
                 await self.clear(transaction, folder)
 
-        return await self.flush_with(clear, folder, strays)
+        return await self.flush_with(clear, folder, strays=strays)
 
     async def flush_with(
-        self, clear: Callable[[], Awaitable[None]], folder: Folder, strays: Sequence[str] = ()
+        self,
+        clear: Callable[[], Awaitable[None]],
+        folder: Folder,
+        pending: Sequence[FileOperation] | None = None,
+        strays: Sequence[str] = (),
     ) -> dict[str, str]:
         """Like `flush`, but `clear` commits the deletion of the operations once they have run.
 
-        No transaction may add an operation for the folder before that.
+        No transaction may add an operation for the folder before that. `pending` gives the
+        operations, if they were listed already.
         """
         skipped: dict[str, str] = {}
         try:
-            operations = await self.list_pending(folder)
+            operations = await self.list_pending(folder) if pending is None else pending
             if not await asyncio.to_thread(folder.is_present):
                 return {operation.key: "its folder is missing" for operation in operations}
             skipped = await asyncio.to_thread(self._run, folder, operations)

@@ -218,6 +218,8 @@ class _StagedChangeSet:
     """The folder of each of its collections, if any."""
     folder_moves: Sequence[PreparedFolderMove]
     write_backs: dict[Folder, WriteBack] = field(default_factory=dict)
+    pending: dict[Folder, list[FileOperation]] = field(default_factory=dict)
+    """Each folder's outbox as of the commit. The next may unbind the folder, which empties it."""
     results: Sequence[WriteResult | Failure] | None = None
     """The results of its writes, once they are committed."""
 
@@ -447,8 +449,9 @@ class WriteBackHook(WriteHook):
         if any(isinstance(result, Failure) for result in results):
             return results  # A change set is then rolled back.
         await move_attachments(transaction, change_set.folder_moves, self._options.clock())
-        for write_back in change_set.write_backs.values():
+        for folder, write_back in change_set.write_backs.items():
             await write_back.save(transaction, results)
+            change_set.pending[folder] = await self._outbox.list_pending(folder, transaction)
 
         async def mark_committed() -> None:
             change_set.results = results
@@ -470,14 +473,18 @@ class WriteBackHook(WriteHook):
             async def clear() -> None:
                 self._uncleared.add(folder)
                 mark_flushed()
-                await self._writer.commit(partial(self._clear_outbox, folder))
+                async with (
+                    self._transaction_hooks.around_transaction(),
+                    self._outbox.transaction() as transaction,
+                ):
+                    await self._clear_outbox(folder, transaction)
 
             def mark_flushed() -> None:
                 self._unflushed.discard(folder)
                 self._progress.notify_all()
 
             try:
-                skipped = await self._outbox.flush_with(clear, folder)
+                skipped = await self._outbox.flush_with(clear, folder, change_set.pending[folder])
             finally:
                 self._uncleared.discard(folder)
                 mark_flushed()

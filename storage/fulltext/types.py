@@ -115,6 +115,8 @@ class IndexOptions:
     query_seconds: float = 5.0
     builder_idle_seconds: float = 2.0
     """How long the process that builds segments waits for more work before it is stopped."""
+    expunge_seconds: float = 60.0
+    """How often the segments are checked for erased revisions, and rewritten without them."""
     ready_timeout_seconds: float = 10.0
     """How long a search waits for a small index to be built, or a large one to catch up."""
 

@@ -460,6 +460,13 @@ class DocumentReader:
         )
         return dict(rows)
 
+    async def is_any_erased(self, revisions: Sequence[int]) -> bool:
+        """Whether one of these distinct revisions has been purged or truncated."""
+        counts = await self._fetch_in_chunks(
+            "SELECT count(*) FROM revisions WHERE revision", revisions
+        )
+        return sum(count for (count,) in counts) < len(revisions)
+
     async def scan(
         self, after_number: int, max_count: int, max_bytes: int, *, with_model: bool = False
     ) -> list[Document]:

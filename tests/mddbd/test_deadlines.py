@@ -13,6 +13,7 @@ from storage.db.sqlite import SqliteEngine
 from storage.errors import TimedOut
 from storage.fulltext.deadline import Deadline, SearchExecutor
 from storage.read.documents import DocumentReader
+from storage.write.rederive import Rederiver
 from tests.support.waiting import TIMEOUT
 
 ENDLESS = """(WITH RECURSIVE steps (n) AS (SELECT 1 UNION ALL SELECT n FROM steps)
@@ -32,6 +33,24 @@ async def test_reads_past_their_deadline_fail_and_free_their_connections(start, 
     async with asyncio.timeout(TIMEOUT):  # On a busy machine, even this read may be too slow.
         while (await client.rest("checksum?collection=notes")).status != 200:
             pass
+
+
+async def test_waiting_for_stale_documents_does_not_count(start, monkeypatch):
+    client = await start(read_timeout=0.3)
+    await client.add()
+    calls = []
+
+    async def outlast_one_deadline(*_):
+        calls.append(None)
+        if len(calls) == 1:
+            await asyncio.Event().wait()
+
+    monkeypatch.setattr(Rederiver, "is_complete", False)
+    monkeypatch.setattr(Rederiver, "complete", outlast_one_deadline)
+    async with asyncio.timeout(TIMEOUT):  # On a busy machine, the read itself may be too slow.
+        while (await client.rest("links?collection=notes&kind=orphans")).status != 200:
+            calls.clear()
+    assert len(calls) > 1
 
 
 @pytest.mark.sqlite_only("it holds up SQLite's thread")

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+import numpy as np
 import orjson
 
 from storage.analysis.languages import STEMMER_VERSION
@@ -253,7 +254,28 @@ class DiskIndex:
 
     async def merge(self) -> None:
         """Perform the segment merge that the merge policy chooses."""
-        chosen, name = choose_merge(self.views), self._folder.new_segment_name()
+        await self._merge(choose_merge(self.views))
+
+    async def find_erased(self, changed: Sequence[int]) -> str | None:
+        """Return the name of a segment that holds a revision which the database has erased.
+
+        That can only be a row with a tombstone, or one of the documents that have `changed` since.
+        """
+        for view in self.views:
+            columns = view.segment.doc_values
+            outdated = ~view.live_docs | np.isin(columns.numbers, changed)
+            revisions = np.unique(columns.revisions[outdated]).tolist()
+            if await self._store.documents.is_any_erased(revisions):
+                return view.name
+        return None
+
+    async def expunge(self, name: str) -> None:
+        """Rewrite a segment without its rows that have tombstones, if it still exists."""
+        if chosen := [view for view in self.views if view.name == name]:
+            await self._merge(chosen)
+
+    async def _merge(self, chosen: Sequence[SegmentView]) -> None:
+        name = self._folder.new_segment_name()
         sources = [(self._folder.segment_path(view.name), view.live_docs) for view in chosen]
         await self._builder.send(worker.Merge(self._folder.segment_path(name), sources))
         merged = await asyncio.to_thread(self._folder.open_segment, name)

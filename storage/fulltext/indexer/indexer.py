@@ -7,6 +7,8 @@ it may have been acknowledged all the same, the searches of its own collections 
 
 import asyncio
 import logging
+import math
+import time
 from collections.abc import Collection, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
@@ -58,7 +60,12 @@ class _DeferredWrite:
     end: int
     collections: Set[str] | None
     """The collections whose changes were deferred, or None if the log could not tell."""
+    in_memtable: Set[int]
+    """The positions of other collections' small writes, which need not wait for the disk."""
     waiting_writers: int = 0
+
+    def defers(self, position: int) -> bool:
+        return self.after < position <= self.end and position not in self.in_memtable
 
     def affects(self, collections: Collection[str] | None) -> bool:
         return (
@@ -98,6 +105,7 @@ class TextIndexer:
         self._to_reindex: list[int] = []
         self._expected_bytes = 0
         """The size of a large write that is being committed, until the workers are started."""
+        self._expunge_at = time.monotonic() + options.expunge_seconds
         self._reindex_lock = asyncio.Lock()
         self._routing_lock = asyncio.Lock()
         self._progress = Signal()
@@ -147,7 +155,7 @@ class TextIndexer:
         if self._ready and max(positions, default=0) > self._routed:
             await self._route_changes()
         for span in reversed(self._deferred):
-            if within := [position for position in positions if span.after < position <= span.end]:
+            if within := list(filter(span.defers, positions)):
                 await self._wait_as_writer(span, max(within))
                 return
 
@@ -390,6 +398,8 @@ class TextIndexer:
             self._progress.notify_all()
             if not must_flush:
                 return False
+        if not self._deferred and time.monotonic() >= self._expunge_at and await self._expunge():
+            return True
         if not must_flush:
             if await self._wait_for_work(_MERGE_IDLE_SECONDS):
                 return False
@@ -399,8 +409,24 @@ class TextIndexer:
             if await self._wait_for_work(self._options.builder_idle_seconds):
                 return False
             await self._builder.stop()
-            if await self._wait_for_work(_FLUSH_IDLE_SECONDS if self._memtable.cost else None):
+            if await self._wait_for_work(_FLUSH_IDLE_SECONDS if self._memtable.cost else math.inf):
                 return False
+        await self._advance()
+        return True
+
+    async def _expunge(self) -> bool:
+        """Rewrite one segment that holds erased text, and return whether there was any."""
+        self._expunge_at = time.monotonic() + self._options.expunge_seconds
+        if not (name := await self._disk.find_erased(list(self._memtable.costs))):
+            return False
+        if self._memtable.cost:
+            await self._advance()  # The memtable's documents have no tombstones on disk yet.
+        await self._disk.expunge(name)
+        self._expunge_at = time.monotonic()  # There may be more.
+        return True
+
+    async def _advance(self) -> None:
+        """Write the memtable to disk, or else the next batch of a deferred write."""
         if self._deferred or self._routed <= self._disk.position:
             await self._disk.advance()
         else:  # The memtable lists all that changed, so the log need not be read again.
@@ -408,47 +434,54 @@ class TextIndexer:
         self._memtable.discard_through(self._disk.position)
         self._deferred = [span for span in self._deferred if span.end > self._disk.position]
         self._progress.notify_all()
-        return True
 
-    async def _wait_for_work(self, seconds: float | None) -> bool:
+    async def _wait_for_work(self, seconds: float) -> bool:
         new_changes = self._store.log.wait_past(self._routed)
         other_work = self._progress.wait_until(
             lambda: self._has_urgent_work() or self._expected_bytes > 0
         )
-        return await wait_any(new_changes, other_work, seconds=seconds)
+        until_expunge = max(self._expunge_at - time.monotonic(), 0)
+        has_work = await wait_any(new_changes, other_work, seconds=min(seconds, until_expunge))
+        return has_work or until_expunge < seconds
 
     async def _route_changes(self) -> None:
         """Route the changes since the last call to the memtable, or defer them."""
         async with self._routing_lock:
             after, end = max(self._routed, self._disk.position), self._store.log.head
             if after != end and not await self._try_memtable(after, end, end - after):
-                collections = await self._separate_small_writes(after, end)
+                collections, recorded = await self._separate_small_writes(after, end)
                 if end > self._disk.position:  # The disk may have caught up.
-                    self._deferred.append(_DeferredWrite(after, end, collections))
+                    self._deferred.append(_DeferredWrite(after, end, collections, recorded))
                     self._progress.notify_all()
             self._routed = end
 
-    async def _separate_small_writes(self, after: int, end: int) -> set[str] | None:
-        """Record the collections that changed little in the memtable, and return the others."""
+    async def _separate_small_writes(
+        self, after: int, end: int
+    ) -> tuple[set[str] | None, set[int]]:
+        """Record the collections that changed little in the memtable.
+
+        Return the other collections, and the positions that were recorded.
+        """
         try:
             counts = await self._store.log.count_by_collection(after, end)
         except (LogTruncated, Failure):
-            return None
-        deferred = set(counts)
+            return None, set()
+        deferred, recorded = set(counts), set[int]()
         for name in sorted(counts, key=counts.__getitem__)[:-1][:_MAX_SEPARATED_COLLECTIONS]:
-            if await self._try_memtable(after, end, counts[name], name):
+            if positions := await self._try_memtable(after, end, counts[name], name):
                 deferred.remove(name)
-        return deferred
+                recorded.update(positions)
+        return deferred, recorded
 
     async def _try_memtable(
         self, after: int, end: int, count: int, collection: str | None = None
-    ) -> bool:
-        """Record `count` changes in the memtable if they are small enough, and return whether so.
+    ) -> list[int]:
+        """Record `count` changes in the memtable if they are small, and return those positions.
 
         They are all that the positions hold, or all that they hold of one collection.
         """
         if not self._has_room(count):
-            return False
+            return []
         try:
             log = self._store.log
             changes = await (
@@ -459,8 +492,9 @@ class TextIndexer:
             positions = {change.document: change.position for change in changes}
             sizes = await self._store.documents.sizes(positions)
         except (LogTruncated, Failure):
-            return False  # A committed write must not fail here. The next step reports it.
-        return len(changes) >= count and self._record_if_small(positions, sizes)
+            return []  # A committed write must not fail here. The next step reports it.
+        is_recorded = len(changes) >= count and self._record_if_small(positions, sizes)
+        return [change.position for change in changes] if is_recorded else []
 
     def _has_room(self, count: int) -> bool:
         """Whether the memtable may take `count` changes, if their documents are small."""

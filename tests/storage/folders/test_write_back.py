@@ -385,6 +385,53 @@ async def test_a_write_that_slips_into_a_change_set_leaves_files_and_documents_e
     assert await store.reader.fetch("SELECT * FROM folder_outbox") == []
 
 
+async def test_a_change_set_that_is_cancelled_twice_is_still_whole(store, root, monkeypatch):
+    saving, may_save, save = asyncio.Event(), asyncio.Event(), write_back.WriteBack.save
+
+    async def save_when_released(*arguments):
+        saving.set()
+        await may_save.wait()
+        await save(*arguments)
+
+    monkeypatch.setattr(write_back.WriteBack, "save", save_when_released)
+    moving = asyncio.create_task(move_a(store))
+    await saving.wait()
+    for _ in range(2):
+        moving.cancel()
+        await asyncio.wait([moving], timeout=0.05)  # Time for it to discard its staged files.
+    may_save.set()
+    await asyncio.wait([moving])
+    assert moving.cancelled()
+    (root / ".gitignore").unlink()
+    assert files_in(root) == await texts_in(store) == {"c.md": "a", "Sub/b.md": "moved"}
+
+
+async def test_a_change_set_writes_its_files_if_the_folder_is_unbound_next(
+    store, root, monkeypatch
+):
+    finish = write_back.WriteBackHook._finish
+
+    async def unbind_and_finish(*arguments):
+        await store.folders.bind({"notes": None}, None)
+        await finish(*arguments)
+
+    monkeypatch.setattr(write_back.WriteBackHook, "_finish", unbind_and_finish)
+    assert not (await move_a(store)).warnings
+    (root / ".gitignore").unlink()
+    assert files_in(root) == await texts_in(store) == {"c.md": "a", "Sub/b.md": "moved"}
+
+
+async def test_a_change_set_cleans_up_while_the_write_queue_is_full(store, root, monkeypatch):
+    with holding(monkeypatch, outbox, "replace") as held:
+        moving = asyncio.create_task(move_a(store))
+        await held.wait()
+        monkeypatch.setattr(store.writer, "_admitted_writes", store.options.max_queued_writes)
+    await moving
+    (root / ".gitignore").unlink()
+    assert files_in(root) == {"c.md": "a", "Sub/b.md": "moved"}
+    assert await store.reader.fetch("SELECT * FROM folder_outbox") == []
+
+
 async def test_a_cancelled_change_set_still_writes_its_files(store, root, monkeypatch):
     with holding(monkeypatch, outbox, "replace") as held:
         moving = asyncio.create_task(move_a(store))

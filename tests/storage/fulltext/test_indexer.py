@@ -5,6 +5,7 @@ import random
 import shutil
 import signal
 import zlib
+from contextlib import suppress
 
 import orjson
 import pytest
@@ -15,7 +16,7 @@ from storage.fulltext.indexer import indexer, worker
 from storage.fulltext.search import postings
 from storage.fulltext.types import HighlightOptions
 from tests.support.fulltext import LARGE, IndexedStore, delete, filler, paused_rebuilds, put
-from tests.support.waiting import eventually
+from tests.support.waiting import TIMEOUT, eventually
 
 WORDS = ["amber", "birch", "cedar", "dune", "elm", "fern", "gorse", "heath"]
 
@@ -230,6 +231,45 @@ async def test_a_search_waits_only_for_large_writes_to_its_own_collections(index
     assert await own == {"large"}
     assert await everywhere == {"first", "small", "large"}
     assert (await indexed.search("kiln")).total_matches == 2
+
+
+async def test_a_small_write_does_not_wait_for_another_collection(indexed):
+    await indexed.write_to_disk(put("first", "kiln"))
+    worker = indexed.worker
+    worker.send_signal(signal.SIGSTOP)
+    try:
+        async with indexed.index._indexer._routing_lock:  # Both commits are then routed as one.
+            large = await indexed.commit(*filler(collection="bulk"))
+            small = await indexed.commit(put("small", "kiln"))
+        waiting = asyncio.create_task(indexed.index.wait_until_indexed(large))
+        await asyncio.wait_for(indexed.index.wait_until_indexed(small), TIMEOUT)
+
+        assert await indexed.found("kiln") == {"first", "small"}
+        assert not waiting.done()
+    finally:
+        worker.send_signal(signal.SIGCONT)
+    await waiting
+
+
+async def test_erased_text_is_expunged_from_the_files(indexed):
+    def words_on_disk():
+        content = b""
+        for path in indexed.folder.iterdir():
+            with suppress(FileNotFoundError):
+                content += path.read_bytes()
+        return {word for word in WORDS[:4] if word.encode() in content}
+
+    await indexed.write_to_disk(*(put(f"n{n}", f"# {word}") for n, word in enumerate(WORDS[:4])))
+    await indexed.write(delete("n1"), put("n2", "kiln"))
+    await indexed.reopen_index(expunge_seconds=0.05)
+    await indexed.wait_for_index()
+    assert words_on_disk() == set(WORDS[:4])  # Their history still has these texts.
+
+    await indexed.write(delete("n0", purge=True))
+    await eventually(words_on_disk, lambda words: words == {"dune"})
+
+    assert await indexed.found("kiln dune") == {"n2", "n3"}
+    assert await indexed.index.check() == []
 
 
 async def test_writes_made_while_it_was_closed_are_found(indexed):
