@@ -1,5 +1,6 @@
 """The attachments of watched folders: their keys are in a table, and their content is on disk."""
 
+import asyncio
 from collections.abc import Iterable, Sequence, Set
 
 from storage.attachments import PART_BYTES, Attachment, attachment_name
@@ -33,10 +34,19 @@ async def sync_keys(
             sql = f"{_SELECT} AND key >= ? AND key < ?"
             rows += await database.fetch(sql, (collection, *key_range(prefix_of(path))))
     known = {key for (key,) in rows}
-    removed = [(collection, key) for key in known - listed]
-    added = await map_cooperatively(
-        lambda key: (collection, key, attachment_name(key)), listed - known
-    )
+    if differing := known.symmetric_difference(listed):
+        async with folder.sync_lock:
+            if folder.scanned.is_set():  # The listing may be from before or during a folder's move.
+                listed = (await asyncio.to_thread(folder.tree.list, differing)).attachments
+            await _save_keys(
+                folder, differing.intersection(listed), differing.difference(listed), writer
+            )
+
+
+async def _save_keys(folder: Folder, present: Set[str], absent: Set[str], writer: Writer) -> None:
+    collection = folder.collection
+    removed = [(collection, key) for key in absent]
+    added = await map_cooperatively(lambda key: (collection, key, attachment_name(key)), present)
 
     async def save(transaction: Transaction) -> None:
         # An unpushed move has changed the keys, and not yet the files.
@@ -48,8 +58,7 @@ async def sync_keys(
                 "INSERT INTO folder_attachments VALUES (?, ?, ?) ON CONFLICT DO NOTHING", added
             )
 
-    if removed or added:
-        await writer.run(save)
+    await writer.run(save)
 
 
 async def list_under(database: Reader, collection: str, prefix: str) -> set[str]:

@@ -14,8 +14,9 @@ import pytest
 from storage import files
 from storage.documents import Delete, DocumentRef, Move, Put, SetExpiry, Update
 from storage.errors import Conflict, Invalid, Unavailable, Watched
-from storage.folders import outbox, write_back
+from storage.folders import attachments, outbox, write_back
 from storage.folders.scan import FileTree
+from storage.write.attachments import FolderMove, Rename
 from storage.write.change_sets import ChangeSet
 from tests.support.folders import (
     EDITOR,
@@ -453,6 +454,22 @@ async def test_a_scan_leaves_the_staged_files_of_a_change_set_alone(path, root, 
             await eventually(lambda: folder.sync_lock._waiters)
         assert not (await moving).warnings
         assert files_in(root) == await texts_in(store) == {"c.md": "a", "Sub/b.md": "moved"}
+
+
+async def test_a_listing_from_before_a_move_leaves_its_attachments_alone(path, root):
+    write(root, {"a/x.md": "x", "a/p.png": "p"})
+
+    async def compose():
+        folder_move = FolderMove("notes", "a/", "b/", [Rename("a/p.png", "b/p.png")])
+        return ChangeSet("", [Move(at("a/x.md"), "b/x.md")], None, [folder_move])
+
+    async with opened(path) as store:
+        async with watching(store, root):
+            folder = store.folders.get("notes")
+        listed = folder.tree.list().attachments
+        await store.write_change_set(["notes"], compose, EDITOR)
+        await attachments.sync_keys(folder, listed, None, store.reader, store.writer)
+        assert await attachments.list_under(store.reader, "notes", "") == {"b/p.png"}
 
 
 BEFORE = {"a.md": "a", "b.md": "[a](a.md)"}
