@@ -21,6 +21,7 @@ from storage.concurrency import batched
 COLLECTION = "aws"
 ONE, MANY = "one copy", "all copies"
 _WARM_UP_QUERIES = 50
+_EDITED_KEY = "note.md"
 _MIB = 1 << 20
 
 
@@ -45,6 +46,10 @@ OPERATIONS: Mapping[str, tuple[str, bytes | None]] = {
     "translations": _get("items", kind="translations"),
     "aggregate": _post("aggregate", facets=[{"field": "guide"}], histograms=[{"field": "addedAt"}]),
     "meta keys": _get("meta-keys"),
+    "facets": _get("facets"),
+    "suggest": _get("suggest", q="instance types"),
+    "suggest again": _get("suggest", q="bucket policy"),
+    "history": _get("history", key=_EDITED_KEY),
     "browse": _get("browse", keyPrefix="copy-0/"),
     "browse a tree": _get("browse", depth=3),
     "changes": _get("changes", group="true"),
@@ -102,7 +107,7 @@ def measure_searches(server: Mddbd, queries: Sequence[str], questions: Sequence[
 
 
 def _search_after_write(client: MddbClient, query: str) -> float:
-    client.call(*_post("add", key="note.md", contentMd=query))
+    client.call(*_post("add", key=_EDITED_KEY, contentMd=query))
     return measures.time_seconds(partial(client.search, COLLECTION, query))
 
 
