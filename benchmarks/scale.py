@@ -62,7 +62,7 @@ OPERATIONS: Mapping[str, tuple[str, bytes | None]] = {
     "grep": _post("grep", pattern="MaxSessionDuration"),
     "grep for a common word": _post("grep", pattern="instance", output="keys"),
     "exact duplicates": _post("find-duplicates", mode="exact"),
-    "backlinks": _get("links", kind="backlinks", keyPrefix="copy-0/amazon-ec2-user-guide/"),
+    "backlinks": _get("links", kind="backlinks", keyPrefix="copy-1/iam-user-guide/"),
     "broken links": _get("links", kind="broken"),
     "orphans": _get("links", kind="orphans"),
     "export": _post("export"),

@@ -35,6 +35,7 @@ _Pages = AsyncGenerator[list["StoredLink"], None]
 
 _PAGE_SIZE = 1000
 _MAX_FOLDER_NAMES = 100
+_MAX_LOOKED_UP_TARGETS = 2000
 _COLUMNS = "d.number, d.key, d.lang, l.place, l.line, l.kind, l.path, l.anchor"
 _FRAGMENT_KEY = re.compile(r"(?:\A|/)(?:_includes|_?partials|_snippets)/")
 """The keys of texts that are published only inside other pages."""
@@ -129,6 +130,20 @@ class LinkReader:
             is_positional = name in (paths.ANCESTOR, *paths.INDEX_NAMES)
             below, parameters = _is_below(targets) if is_positional else ("TRUE", [])
             async for page in self._links_named(name, f"{anchored} AND {below}", parameters):
+                yield page
+
+    async def links_into(self, key_prefix: str) -> _Pages:
+        """Yield pages that have every link which could resolve to a key with the prefix.
+
+        The links to a few documents are looked up by name. For many, all links are read.
+        """
+        if key_prefix and await self.count_under(key_prefix) <= _MAX_LOOKED_UP_TARGETS:
+            rows = [row async for page in self.documents_under(key_prefix) for row in page]
+            pages = self.links_to(*await self.loader.targets(rows))
+        else:
+            pages = self.links_under("")
+        async with aclosing(pages):
+            async for page in pages:
                 yield page
 
     async def links_by_name(
@@ -414,7 +429,7 @@ async def _iter_links_of_kind(
 
 def _candidate_pages(reader: LinkReader, scope: LinkScope, kind: LinkKind) -> _Pages:
     if isinstance(scope, str):
-        return reader.links_under("" if kind is LinkKind.BACKLINKS else scope)
+        return reader.links_into(scope) if kind is LinkKind.BACKLINKS else reader.links_under(scope)
     if kind is LinkKind.BACKLINKS:
         return reader.links_to(LinkTarget.from_document(scope))
     return reader.links_in(scope.number)

@@ -51,7 +51,8 @@ async def test_the_index_completes_corrects_and_is_rebuilt(start):
     await client.add(text="replication replicas")
     completed = {"items": [{"term": "replicas", "docCount": 1}], "total": 1, "query": "rep"}
     assert await client.ok("autocomplete?collection=notes&q=rep&topN=1&field=") == completed
-    assert await client.tool("autocomplete", **NOTES, q="rep", top_n=1) == completed
+    by_tool = await client.tool("autocomplete", **NOTES, q="rep", top_n=1)
+    assert by_tool == completed | {"field": ""}
     assert (await client.ok("fts", query="replicaton"))["suggestion"] == "replication"
     assert (await client.tool("full_text_search", query="rpelicas"))["suggestion"] == "replicas"
     reindexed = {"status": "ok", "reindexed": 1, "skipped": 0}

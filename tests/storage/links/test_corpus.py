@@ -2,6 +2,7 @@
 
 import re
 import tarfile
+from collections import Counter
 
 from storage.links.queries import LinkKind, list_links
 from tests.support.links import move_in_store, put_all
@@ -36,6 +37,18 @@ async def test_a_real_sites_links_are_found_and_survive_moves(store, outside_dat
     }
     found = {(link.source.key, link.path, target.key) for link, target, _ in before if target}
     assert len(expected & found) >= 0.99 * len(expected) > 400
+
+    for folder in ("docs/collector/", "docs/languages/go/", "docs/"):
+        page = await list_links(store.link_reader("site"), folder, [LinkKind.BACKLINKS], 10_000, 0)
+        into_folder = [
+            link
+            for link, target, _ in before
+            if target and target.key.startswith(folder) and target.number != link.source.number
+        ]
+        assert into_folder
+        assert Counter(link for link, _, _ in page.links[LinkKind.BACKLINKS]) == Counter(
+            into_folder
+        )
 
     await move_in_store(store, "site", "docs/collector/_index.md", "docs/tools/pipeline.md")
     await move_in_store(store, "site", "docs/concepts/signals/traces.md", "docs/tracing/index.md")
