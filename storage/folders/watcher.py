@@ -125,6 +125,9 @@ class Watcher:
             paths = {*changed_paths, *folder.linked_files, *self._unsettled, *self._removed}
             listing = await _read_folder(folder.tree.list, paths, self._stop)
             self._rule_sources = listing.rule_sources | self._rule_sources
+            # Polling would miss a change that this listing saw, if it is reverted at once.
+            if not listing.rule_sources.items() <= self._rule_sources.items():
+                self._events.request_scan()
             if await _read_folder(folder.is_present):
                 await self._sync(listing, paths)
                 kept = self._events.folders

@@ -1,5 +1,6 @@
 """Which files are ignored, compared with real git."""
 
+import asyncio
 import os
 import random
 import re
@@ -9,8 +10,10 @@ import subprocess
 import pytest
 
 from storage.errors import Invalid
+from storage.folders.reconciler import Reconciler
 from storage.folders.scan import FileTree
 from tests.support.folders import wait_for_texts, watched, write
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 
@@ -231,6 +234,36 @@ async def test_a_watcher_notices_a_change_to_any_source_of_rules(repo, home, pat
         await wait_for_texts(store, {"a.md": files["a.md"]})
         (repo.parent / source).unlink()
         await wait_for_texts(store, files)
+
+
+@pytest.mark.sqlite_only("only SQLite follows folders")
+async def test_a_rule_that_lasts_for_one_sync_hides_nothing_for_good(repo, home, path, monkeypatch):
+    rules, list_files, sync = home / ".config/git/ignore", FileTree.list, Reconciler.sync
+    is_applied = asyncio.Event()
+
+    def list_with_rule(tree, paths, *arguments):
+        if paths and not is_applied.is_set():
+            write(home, {rules: "b.md"})
+        return list_files(tree, paths, *arguments)
+
+    async def sync_and_remove_rule(*arguments, **options):
+        sync_pass = await sync(*arguments, **options)
+        if rules.exists():
+            rules.unlink()
+            is_applied.set()
+        return sync_pass
+
+    def edit_until_applied():
+        if not is_applied.is_set():
+            write(repo / "docs", {"b.md": "b"})
+        return is_applied.is_set()
+
+    write(repo / "docs", {"b.md": "b"})
+    async with watched(path, repo / "docs") as store:
+        monkeypatch.setattr(FileTree, "list", list_with_rule)
+        monkeypatch.setattr(Reconciler, "sync", sync_and_remove_rule)
+        await eventually(edit_until_applied, interval=0.2)
+        await wait_for_texts(store, {"b.md": "b"})
 
 
 @pytest.mark.sqlite_only("only SQLite follows folders")
