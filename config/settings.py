@@ -445,8 +445,8 @@ class Settings(BaseModel):
     )
     oidc_session_expiry: Timeout = _owner_setting(
         "7d",
-        "The longest life of an OAuth connection or an API key of a user of the identity provider, "
-        "who must then sign in there again.",
+        "The longest life of an OAuth connection, an API key or a webhook of a user of the "
+        "identity provider, who must then sign in there again.",
         "auth.oidc.sessionExpiry",
     )
     mcp_api_key_enabled: bool = _setting(

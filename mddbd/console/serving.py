@@ -26,7 +26,7 @@ _CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; base-uri 'none'; "
     "img-src 'self' blob: data:; media-src 'self' blob:; frame-src 'self'; "
     "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; "
-    "trusted-types sanitised; connect-src 'self'"
+    "trusted-types sanitized; connect-src 'self'"
 )
 _FRAME_POLICY = (
     "sandbox allow-scripts; default-src 'none'; script-src 'self'; style-src 'unsafe-inline'; "

@@ -41,8 +41,6 @@ IndexBarrier = Callable[..., Awaitable[None]]
 
 _MAX_GROUP_COMMIT_WRITES = 2000
 """A group commit takes no further request once it holds this many writes."""
-_MAX_REPLY_DELAY_SECONDS = 0.005
-"""How long committed writes may wait for the next commit's sync, to be answered during it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,8 +125,6 @@ class Writer:
         self._paused: set[str] = set()
         self._resumed = Signal()
         self._queue: deque[_WriteRequest] = deque()
-        self._replies: list[tuple[_WriteRequest, list[WriteResult | Failure]]] = []
-        """The requests that are committed and not yet answered, with their results."""
         self._tasks: set[asyncio.Task[object]] = set()
         self._is_draining = False
         self._is_closed = False
@@ -294,26 +290,11 @@ class Writer:
             self._admitted_bytes -= size
 
     async def _drain(self) -> None:
-        """Commit groups until the queue is empty. Each is answered while the next one syncs.
-
-        Answered any sooner, callers would take the event loop while the next commit needs it, and
-        then leave it idle during the sync.
-        """
-        loop = asyncio.get_running_loop()
         try:
             while group := self._next_group():
-                timer = loop.call_later(_MAX_REPLY_DELAY_SECONDS, self._send_replies)
                 await self._commit_group(group)
-                timer.cancel()
         finally:
             self._is_draining = False
-            self._send_replies()
-
-    def _send_replies(self) -> None:
-        for request, results in self._replies:
-            if not request.done.cancelled():
-                request.done.set_result(results)
-        self._replies.clear()
 
     def _next_group(self) -> list[_WriteRequest]:
         group: list[_WriteRequest] = []
@@ -346,14 +327,14 @@ class Writer:
             for request in group:
                 if is_retried:
                     await self._commit_group([request])
-                    self._send_replies()
                 elif not request.done.cancelled():
                     request.done.set_exception(error)
             return
         if self.on_group_committed and (logged := _logged(results)):
             self.on_group_committed(logged)
         for request, (_, own_results) in zip(group, results_by_request, strict=True):
-            self._replies.append((request, self.hook.with_warnings(own_results)))
+            if not request.done.cancelled():
+                request.done.set_result(self.hook.with_warnings(own_results))
 
     @asynccontextmanager
     async def _transaction(
@@ -371,7 +352,6 @@ class Writer:
                     if is_change_set and await _is_logged(transaction, old_head + 1):
                         change_set = (old_head + 1, head, self._summary)
                         await commit.save_change_sets(transaction, [change_set])
-                self._send_replies()  # Only the sync is left.
             self._log.advance(head)
 
     @asynccontextmanager

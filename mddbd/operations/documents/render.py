@@ -49,7 +49,7 @@ class RenderedMarkdown(Result):
 
 @operation(Access.READ)
 async def render(request: RenderMarkdown, context: OperationContext) -> RenderedMarkdown:
-    """Render Markdown as sanitised HTML, and list its headings."""
+    """Render Markdown as sanitized HTML, and list its headings."""
     page = await _resolve(request, context)
     rendered = await context.renderer.render(RenderRequest(page, request.anchor, request.line))
     headings = [

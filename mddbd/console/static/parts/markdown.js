@@ -14,7 +14,7 @@ const ID_PREFIX = "md-";
 const BLOCKS = "p, h1, h2, h3, h4, h5, h6, ul, ol, table, blockquote, .md-callout, .md-definition";
 /** A longer cell keeps a readable width, and its table scrolls instead. */
 const PROSE_CHARACTERS = 60;
-const policy = globalThis.trustedTypes?.createPolicy("sanitised", { createHTML: (html) => html });
+const policy = globalThis.trustedTypes?.createPolicy("sanitized", { createHTML: (html) => html });
 
 /** @typedef {{level: number, name: string, text: string, line: number, id: string}} Heading */
 /** @typedef {{body: HTMLElement, headings: Heading[], targetId?: string}} Rendered */
