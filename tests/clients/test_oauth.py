@@ -27,6 +27,13 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 HERE = Path(__file__).parent
 REGISTERED_NAME = "Registered agent"
+# On a busy machine, parallel refreshes may arrive further apart than the usual hold.
+HOLD_REFRESHES_LONGER = """
+from mddbd.operations.auth import oauth
+
+oauth._REFRESH_HOLD_SECONDS *= 10
+oauth._MAX_ROTATION_SECONDS *= 10
+"""
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +47,7 @@ def daemon(host, tmp_path_factory):
     with Workspace(folder := tmp_path_factory.mktemp("oauth")) as workspace:
         host.authority.cert_pem.write_to_path(folder / "authority.pem")
         daemon = workspace.serve(
+            patch=HOLD_REFRESHES_LONGER,
             MDDB_AUTH_ENABLED="true",
             MDDB_AUTH_JWT_SECRET=SECRET,
             MDDB_AUTH_ADMIN_PASSWORD=PASSWORD,

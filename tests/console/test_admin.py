@@ -146,7 +146,7 @@ def test_keys_backups_and_the_audit_log(serve):
 
 def test_an_open_tab_asks_to_sign_in_once_authentication_is_turned_on(serve, workspace):
     visit = serve()
-    visit.expect_failures(401, "ERR_")
+    visit.expect_failures(401, 503, "ERR_")  # A daemon answers 503 while it is stopping.
     visit.open("status")
     visit.daemon.stop()
     visit.sees("Not responding")

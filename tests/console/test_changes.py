@@ -1,8 +1,9 @@
 import json
-from urllib.parse import urlsplit
 from urllib.request import ProxyHandler, Request, build_opener
 
 from playwright.sync_api import expect
+
+from tests.support.ports import free_port
 
 A = {"collection": "notes", "key": "a.md"}
 
@@ -100,7 +101,8 @@ def test_history_shows_every_kind_of_change_with_a_way_back(serve):
 
 
 def test_the_feed_is_live_and_misses_nothing_across_a_restart(serve, workspace):
-    visit = serve()
+    port = str(free_port())
+    visit = serve(MDDB_HTTP_PORT=port)
     visit.expect_failures("ERR_")
     rows = visit.page.locator(".feed .name")
     visit.add("a.md", "")
@@ -113,7 +115,7 @@ def test_the_feed_is_live_and_misses_nothing_across_a_restart(serve, workspace):
     visit.sees("Reconnecting")
     workspace.write({"in/c.md": "C"})
     workspace.run("import", "in", "--collection", "notes")
-    workspace.serve(MDDB_HTTP_PORT=str(urlsplit(visit.url).port))
+    workspace.serve(MDDB_HTTP_PORT=port)
     expect(rows).to_have_text(["notes / c.md", "notes / a.md → b.md", "notes / a.md"])
     visit.sees("Command line (mddbd-cli)")
     visit.page.clock.fast_forward("05:00")

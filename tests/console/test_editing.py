@@ -1,11 +1,11 @@
 import json
 import random
 import subprocess
-from urllib.parse import urlsplit
 
 from playwright.sync_api import expect
 
 from tests.support.accounts import PASSWORD
+from tests.support.ports import free_port
 from tests.support.waiting import eventually_sync
 from tests.support.wire import PROJECT_ROOT
 
@@ -249,7 +249,8 @@ def test_text_survives_full_browser_storage_and_a_slow_save(serve):
 
 
 def test_an_unreachable_server_gives_a_message_and_the_text_is_kept(serve, workspace):
-    visit = serve()
+    port = str(free_port())
+    visit = serve(MDDB_HTTP_PORT=port)
     visit.expect_failures("ERR_")
     editor = editing(visit)
     visit.daemon.stop()
@@ -260,7 +261,7 @@ def test_an_unreachable_server_gives_a_message_and_the_text_is_kept(serve, works
     visit.link("Status").click()
     expect(visit.button("Try again")).to_be_visible()
 
-    workspace.serve(MDDB_HTTP_PORT=str(urlsplit(visit.url).port))
+    workspace.serve(MDDB_HTTP_PORT=port)
     visit.sees_heading("Status")
     visit.page.reload()
     visit.open("document", **A)

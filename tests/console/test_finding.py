@@ -158,13 +158,13 @@ def test_only_what_can_work_is_offered(serve, workspace):
         rest(
             "auth/permissions", token, username="ann", collection=collection, read=True, write=True
         )
+    eventually_sync(lambda: rest("stats", token)["collections"][0]["folder"]["skippedCount"])
     visit.open("collections")
     page.get_by_label("Username").fill("ann")
     page.get_by_label("Password", exact=True).fill(PASSWORD)
     page.keyboard.press("Enter")
     expect(page.locator(".tile h2")).to_have_text(["drafts", "site"])
     expect(visit.button("New collection")).to_have_count(0)
-    eventually_sync(lambda: rest("stats", token)["collections"][0]["folder"]["skippedCount"])
     visit.open("collection", collection="site")
     visit.sees("read-only here")
     visit.sees(re.compile("bad.md: .*UTF-8"))

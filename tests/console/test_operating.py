@@ -211,6 +211,7 @@ def test_signing_in_with_a_password_or_a_key(serve):
     visit.button("Sign out").click()
     other.sees_heading("Sign in")
     other.page.close()
+    visit.sees_heading("Sign in")
     page.get_by_label("A key").check()
     page.get_by_label("API key").fill(keys[0])
     visit.button("Sign in").click()
@@ -241,8 +242,10 @@ def test_a_session_that_ends_during_an_edit_loses_nothing(serve):
 
     visit.open("edit", collection="notes")
     sign_in(key)
-    visit.page.get_by_label("Markdown").wait_for()
-    visit.page.get_by_label("Key").fill("a.md")
+    # A preview that is still to come would end the session before the text is typed.
+    visit.page.locator(".preview:not(:empty)").wait_for(state="attached")
+    with visit.page.expect_response("**/v1/render"):
+        visit.page.get_by_label("Key").fill("a.md")
     visit.daemon.rest("mcp/keys/disable", token, key=key)
     visit.page.get_by_label("Markdown").fill("Typed.")
     sign_in(token)

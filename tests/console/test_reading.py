@@ -66,6 +66,8 @@ def test_searching_as_you_type_with_the_keyboard_alone(serve):
     page.keyboard.press("/")
     expect(page.get_by_role("searchbox")).to_be_focused()
     page.keyboard.type("swar")
+    expect(page).to_have_url(re.compile("q=swar$"))  # A shorter text finds the same documents.
+    expect(page.locator("[aria-busy]")).to_have_count(0)
     expect(titles).to_have_text(["Bees", "Hens"])
     expect(page.locator("mark").first).to_have_text(re.compile("[Ss]warm"))
     visit.sees("leaves with the old queen")

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from tests.support.console import CLOSED, PASSWORD
 from tests.support.sample_images import png
+from tests.support.waiting import eventually_sync
 
 FILLER = "Words to fill the page.\n\n" * 40
 NOTE = f"""---
@@ -77,6 +78,9 @@ def test_a_note_is_shown_as_its_author_meant_with_authentication_on(serve, works
     visit = serve("--watch", "notes=vault", **CLOSED)
     page, article = visit.page, visit.page.locator("article")
     token = visit.daemon.rest("auth/login", username="admin", password=PASSWORD)["token"]
+    eventually_sync(
+        lambda: visit.daemon.rest("stats", token)["collections"][0]["folder"]["state"] == "watching"
+    )
     page.context.add_init_script(f"localStorage.setItem('mddbd.credential', '{token}')")
     visit.open("document", **HERE)
 

@@ -160,11 +160,15 @@ async def test_a_writer_that_outlives_its_coordinator_connection_is_terminated(r
 
 
 async def test_a_silent_first_host_is_skipped(start, postgres, monkeypatch):
-    monkeypatch.setattr(connection, "TIMEOUT_SECONDS", 1)
+    def shorten_the_silence(dsn, *, timeout, **options):
+        return connect(dsn, timeout=timeout / 5 if silent_host in dsn else timeout, **options)
+
+    connect = connection.asyncpg.connect
     host = urlsplit(url := postgres.url()).netloc.rpartition("@")[2]
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        hosts = f"127.0.0.1:{silent.getsockname()[1]},{host}"
-        client = await start(database_url=url.replace(host, hosts))
+        silent_host = f"127.0.0.1:{silent.getsockname()[1]}"
+        monkeypatch.setattr(connection.asyncpg, "connect", shorten_the_silence)
+        client = await start(database_url=url.replace(host, f"{silent_host},{host}"))
         await client.add(text="amber")
         assert await search_notes(client, "amber") == ["a.md"]
 

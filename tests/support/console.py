@@ -92,6 +92,8 @@ class ConsoleTab:
     def audit(self):
         """Check accessibility with axe, then again in dark mode on a phone, without overflow."""
         page, size = self.page, self.page.viewport_size
+        # What is loading is dimmed, which lowers its contrast.
+        expect(page.locator("main[aria-busy], .search-results [aria-busy]")).to_have_count(0)
         if not page.evaluate("'axe' in window"):
             page.evaluate(self._axe.read_text())
         assert page.evaluate(_AUDIT) == []

@@ -18,6 +18,7 @@ from tests.support.waiting import TIMEOUT
 COMMAND = str(Path(sys.executable).with_name("mddbd"))
 FREE_PORTS = {"MDDB_HTTP_PORT": "0", "MDDB_MCP_PORT": "0"}
 
+_PATCHED = "import mddbd.database.local\n{}\nfrom mddbd.__main__ import main\nmain()"
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -72,15 +73,17 @@ class Workspace(ExitStack):
         assert finished.stdout, finished.stderr
         return json.loads(finished.stdout)
 
-    def serve(self, *arguments, **variables):
+    def serve(self, *arguments, patch=None, **variables):
+        """Start a daemon. `patch` is Python source that it runs first, to change its own code."""
         log = self.folder / "daemon.log"
-        command = [self.command, *arguments]
+        program = [sys.executable, "-Pc", _PATCHED.format(patch)] if patch else [self.command]
+        command = [*program, *arguments]
         options = {"cwd": self.folder, "env": self.environment(**FREE_PORTS | variables)}
         reading, writing = os.pipe()
         output = self.enter_context(os.fdopen(reading))
         with Path(os.devnull).open() as stdin, os.fdopen(writing, "w") as stdout:
             stderr = self.enter_context(log.open("ab"))
-            if self._can_fork(variables):
+            if self._can_fork(variables) and not patch:
                 process = ForkedProcess(COMMAND_MODULE, command, (stdin, stdout, stderr), **options)
             else:
                 process = subprocess.Popen(

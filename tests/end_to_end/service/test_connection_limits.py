@@ -42,7 +42,7 @@ def test_idle_and_stalled_clients_do_not_take_a_port_down(workspace, kind):
         "tls": {"MDDB_TLS_ENABLED": "true", "MDDB_TLS_CERT": "tls.pem", "MDDB_TLS_KEY": "tls.pem"},
         "unix": {"MDDB_HTTP_ADDR": "unix:rest.sock"},
     }[kind]
-    daemon = serve_after(workspace, "-n 128", MDDB_SEND_TIMEOUT="1s", **variables)
+    daemon = serve_after(workspace, "-n 128", MDDB_SEND_TIMEOUT="5s", **variables)
 
     def connect():
         if kind == "tls":

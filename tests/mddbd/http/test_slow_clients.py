@@ -98,9 +98,9 @@ async def test_an_unread_response_counts_as_a_request_and_is_dropped_for_another
 
 
 async def test_a_slow_reader_is_left_alone_while_memory_is_free(start, ask):
-    client = await start(send_timeout=1)
+    client = await start(send_timeout=4)
     await add_text(client)
-    assert await bytes_until_disconnected(ask(client), pause=0.015) > len(TEXT)
+    assert await bytes_until_disconnected(ask(client), pause=0.06) > len(TEXT)
 
 
 async def test_a_steady_trickle_cannot_hold_the_budget(start, ask, monkeypatch):

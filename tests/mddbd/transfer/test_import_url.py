@@ -147,20 +147,31 @@ async def test_a_failure_names_its_cause_and_stores_nothing(start, site):
     assert (await client.rest("get", {"collection": "notes", "key": "a"})).status == 404
 
 
-async def test_a_slow_fetch_times_out_and_concurrent_fetches_are_limited(start, site):
-    reached = asyncio.Event()
-
+async def test_a_slow_fetch_times_out(start, site):
     async def stall(request):
         await web.StreamResponse().prepare(request)
-        reached.set()
         await asyncio.Event().wait()
 
     site.pages["/a"] = stall
-    client = await start(**ALLOWED, fetch_timeout=1, convert_processes=1, max_queued_conversions=0)
+    client = await start(**ALLOWED, fetch_timeout=1)
+    assert "MDDB_FETCH_TIMEOUT" in (await fetch(client, site.make_url("/a"))).json["error"]
+
+
+async def test_concurrent_fetches_are_limited(start, site):
+    reached, released = asyncio.Event(), asyncio.Event()
+
+    async def stall(request):
+        reached.set()
+        await released.wait()
+        return web.Response(status=404)
+
+    site.pages["/a"] = stall
+    client = await start(**ALLOWED, convert_processes=1, max_queued_conversions=0)
     slow = asyncio.create_task(fetch(client, site.make_url("/a")))
     await reached.wait()
     assert (await fetch(client, site.make_url("/a"))).json["code"] == "overloaded"
-    assert "MDDB_FETCH_TIMEOUT" in (await slow).json["error"]
+    released.set()
+    assert "answered 404" in (await slow).json["error"]
 
 
 async def test_a_refused_request_fetches_nothing(client, site):
