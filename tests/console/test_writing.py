@@ -73,3 +73,19 @@ def test_history_restores_a_revision_and_a_deleted_document(serve):
     visit.button("Restore").first.click()
     saved(visit)
     assert visit.text_of("b.md") == "One.\n"
+
+
+def test_leaving_a_document_cancels_a_delete_dialog_that_has_not_opened(serve):
+    visit = serve()
+    page = visit.page
+    visit.add("a.md", "One.\n")
+    visit.open("document", **A)
+    held = []
+    page.route("**/v1/stats*", lambda route: held.append(route))
+    with page.expect_request("**/v1/stats*") as asked:
+        visit.button("Delete").click()
+    with page.expect_event("requestfailed", lambda request: request == asked.value):
+        visit.link("History").click()
+    page.unroute_all()
+    visit.sees_heading("History")
+    expect(page.get_by_role("dialog")).to_have_count(0)

@@ -14,10 +14,10 @@ const CHANGED = "Someone has changed this document since you opened it.";
 
 /**
  * Returns the buttons for the page's heading, and the notices that go below it.
- * @param {Json} document
+ * @param {Json} document @param {AbortSignal} signal
  * @returns {Promise<{buttons: Child, notices: Child}>}
  */
-export async function documentActions(document, { isPast = false } = {}) {
+export async function documentActions(document, signal, { isPast = false } = {}) {
   const { collection, key, lang } = document;
   const address = { collection, key, lang };
   const access = !isPast && (await accessTo(address));
@@ -26,7 +26,7 @@ export async function documentActions(document, { isPast = false } = {}) {
   return {
     buttons: [
       button("Move", () => move(document, access)),
-      button("Delete", () => remove(document, access)),
+      button("Delete", () => remove(document, access, signal)),
       linkButton("Edit", hrefOf("edit", address), "primary"),
     ],
     notices:
@@ -85,10 +85,10 @@ async function move(document, access) {
   go(hrefOf("document", moved));
 }
 
-/** @param {Json} document @param {string} access */
-async function remove(document, access) {
+/** @param {Json} document @param {string} access @param {AbortSignal} signal */
+async function remove(document, access, signal) {
   /** @type {{collections: Json[]}} */
-  const { collections } = await get("stats");
+  const { collections } = await get("stats", {}, signal);
   const folder = collections.find(({ name }) => name === document.collection)?.folder;
   const where = folder?.git ? "the git repository, in a new commit" : "the watched folder";
   const detail = [

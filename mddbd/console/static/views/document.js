@@ -35,7 +35,7 @@ export async function documentView(params, signal) {
   const line = Number(params.get("line")) || undefined;
   const [{ body, headings, targetId }, actions, backlinks, ownProperties] = await Promise.all([
     renderedOrSource(document, { anchor: params.get("anchor") ?? undefined, line }, signal),
-    documentActions(document, { isPast: Boolean(revision) }),
+    documentActions(document, signal, { isPast: Boolean(revision) }),
     revision ? null : backlinksOf(address, signal),
     properties(document, signal),
   ]);
