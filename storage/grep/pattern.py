@@ -8,10 +8,12 @@ import re
 from bisect import bisect_left, bisect_right
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import re2
+import stringzilla
 
 from storage.concurrency import batched
 from storage.errors import TooLarge
@@ -20,11 +22,15 @@ from storage.grep import syntax
 _MAX_STEPS = 2**28
 """The most instructions times bytes in one call of RE2, which cannot be interrupted."""
 _MIN_PREFILTER_LENGTH = 4
-_MAX_PREFILTERS = 3
-_MAX_OWN_PREFILTER_LENGTH = 100
+_MAX_EXACT_PREFILTERS = 16
+_MAX_FOLDING_PREFILTERS = 3
+_MAX_PREFILTER_LENGTH = 100
 _FOLDS_WITHIN_ASCII = re.compile("[^KSks]+")
 """`k` and `s` also match the Kelvin sign and the long s, which ends RE2's fast scan of a prefix."""
 _CRLF = re.compile(b"\r\n")
+
+_Prefilter = Callable[[Sequence[bytes]], list[int]]
+"""Returns the indexes of the texts that may match, far faster than the pattern could."""
 
 
 class Match(NamedTuple):
@@ -45,7 +51,7 @@ class MatchingLine(NamedTuple):
 
 
 class Pattern:
-    """A compiled pattern. Threads may share it, and it releases the GIL while it searches."""
+    """A compiled pattern. Threads may share it, and RE2 releases the GIL while it searches."""
 
     def __init__(self, source: str, *, regex: bool = False, ignore_case: bool = False) -> None:
         """Compile a pattern, or raise `Invalid` with the position of its error."""
@@ -65,9 +71,10 @@ class Pattern:
         sees_one_line = not (expression.is_multiline or expression.has_text_anchor)
         self._max_joined_bytes = _MAX_STEPS // self._regex.programsize if sees_one_line else -1
         required = expression.required_strings
-        is_ascii_string = required == [[source]] and not ignore_case
-        self._is_own_prefilter = is_ascii_string and len(source) <= _MAX_OWN_PREFILTER_LENGTH
-        self._prefilters = _compile_prefilters(required)
+        folds_case = ignore_case or expression.folds_case
+        is_ascii_string = required == [[source]] and not folds_case
+        self._is_own_prefilter = is_ascii_string and len(source) <= _MAX_PREFILTER_LENGTH
+        self._prefilter = (_folding_prefilter if folds_case else _exact_prefilter)(required)
 
     def find_all(self, body: bytes) -> Iterator[Match]:
         """Yield the matches in a stored text, in order and without overlaps."""
@@ -106,11 +113,9 @@ class Pattern:
 
     def find_texts(self, bodies: Sequence[bytes], check_deadline: Callable[[], None]) -> list[int]:
         """Return the index of each stored text that has a match."""
+        candidates = self._prefilter(bodies) if self._prefilter else range(len(bodies))
         if self._is_own_prefilter:  # Cleaning changes no match of printable ASCII.
-            return _search_joined([self._regex], bodies)
-        candidates: Sequence[int] = range(len(bodies))
-        if self._prefilters:
-            candidates = _search_joined(self._prefilters, bodies)
+            return list(candidates)
         texts = {index: self.clean(bodies[index]) for index in candidates}
         found = []
         for group in batched(texts, lambda index: len(texts[index]), self._max_joined_bytes):
@@ -128,12 +133,31 @@ class Pattern:
         return lambda offset: offset + skipped + bisect_left(line_ends, offset)
 
 
-def _compile_prefilters(required_strings: Sequence[Sequence[str]]) -> list[Any]:
-    """Compile a string of each alternative, or none. RE2 finds one far faster than a pattern."""
+def _exact_prefilter(required_strings: Sequence[Sequence[str]]) -> _Prefilter | None:
+    """Return a SIMD search for the longest string of each alternative, if each has one."""
+    needles = [
+        max(strings, key=len, default="")[:_MAX_PREFILTER_LENGTH].encode()
+        for strings in required_strings
+    ]
+    if len(needles) > _MAX_EXACT_PREFILTERS or not all(needles):
+        return None
+    return lambda texts: sorted(
+        {
+            index
+            for needle in needles
+            for index, text in enumerate(texts)
+            if stringzilla.contains(text, needle)
+        }
+    )
+
+
+def _folding_prefilter(required_strings: Sequence[Sequence[str]]) -> _Prefilter | None:
+    """Return a case-insensitive search for a string of each alternative, if each has one."""
     chosen = list(map(_fastest_to_find, required_strings))
-    if len(chosen) > _MAX_PREFILTERS or not all(chosen):
-        return []
-    return [syntax.compile_re2(string, literal=True, case_sensitive=False) for string in chosen]
+    if len(chosen) > _MAX_FOLDING_PREFILTERS or not all(chosen):
+        return None
+    regexes = [syntax.compile_re2(string, literal=True, case_sensitive=False) for string in chosen]
+    return partial(_search_joined, regexes)
 
 
 def _fastest_to_find(strings: Sequence[str]) -> str:

@@ -25,11 +25,11 @@ from storage.read.records import key_variants
 
 _Result = TypeVar("_Result")
 
-_BATCH_BYTES = 3 << 19
+_BATCH_BYTES = 3 << 20
 """Above 1 MiB, `bytes.join` releases the GIL."""
-_LISTED_ROWS = 2000
+_LISTED_ROWS = 5000
 _THREADS = min(os.cpu_count() or 1, 4)
-_READ_AHEAD_BYTES = (_THREADS + 1) * _BATCH_BYTES
+_READ_AHEAD_BYTES = max(2, _THREADS) * _BATCH_BYTES
 _MAX_SCANS = 32
 _CURRENT_REVISIONS = "documents d CROSS JOIN revisions r"
 

@@ -48,6 +48,8 @@ class Expression(NamedTuple):
     """For each alternative, ASCII strings that its every match has, in some case."""
     has_text_anchor: bool = False
     """Whether it tests for the start or the end of the whole text."""
+    folds_case: bool = False
+    """Whether a flag makes any part of it case-insensitive."""
 
 
 def translate(pattern: str, *, regex: bool) -> Expression:
@@ -76,6 +78,7 @@ def translate(pattern: str, *, regex: bool) -> Expression:
         _required_strings(tokens),
         any(token[0] in (r"\A", r"\z") for token in tokens)
         or any("m" in disabled for _, _, disabled in flags),
+        any("i" in enabled for enabled, _, _ in flags),
     )
 
 
