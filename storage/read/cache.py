@@ -13,9 +13,9 @@ _MAX_BYTES = 16 * 1024 * 1024
 class RowCache:
     """A read-through cache for a database that only this process writes.
 
-    Every transaction empties it, since some change a document without an entry in the change log.
-    It stays empty until the transaction ends, since other queries see a commit before the writer
-    hears of it. Rows are immutable, and unlike records cost the garbage collector nothing.
+    A transaction empties it by default, since some change a document without an entry in the change
+    log. It stays empty until the transaction ends, since other queries see a commit before the
+    writer hears of it. Rows are immutable, and unlike records cost the garbage collector nothing.
     """
 
     def __init__(self, *, is_enabled: bool) -> None:

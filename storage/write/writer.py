@@ -14,7 +14,7 @@ from collections.abc import (
     Iterator,
     Sequence,
 )
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeVar
@@ -142,20 +142,27 @@ class Writer:
         await self.wait_until_searchable(written_positions(results))
         return results
 
-    async def run(self, procedure: Callable[[Transaction], Awaitable[_Result]]) -> _Result:
-        """Run a procedure in a transaction of its own, for writes that depend on what it reads."""
-        result, positions = await self.commit(procedure)
+    async def run(
+        self, procedure: Callable[[Transaction], Awaitable[_Result]], *, keeps_rows: bool = False
+    ) -> _Result:
+        """Run a procedure in a transaction of its own, for writes that depend on what it reads.
+
+        `keeps_rows` leaves the row cache in use, for a procedure that changes no document.
+        """
+        result, positions = await self.commit(procedure, keeps_rows=keeps_rows)
         await self.wait_until_searchable(positions)
         return result
 
     async def commit(
-        self, procedure: Callable[[Transaction], Awaitable[_Result]]
+        self, procedure: Callable[[Transaction], Awaitable[_Result]], *, keeps_rows: bool = False
     ) -> tuple[_Result, list[int]]:
         """Run a procedure, and return its result and the log positions to wait for."""
         positions: list[int] = []
 
         async def run_in_transaction() -> _Result:
-            async with self._transaction(positions, is_change_set=True) as transaction:
+            async with self._transaction(
+                positions, is_change_set=True, keeps_rows=keeps_rows
+            ) as transaction:
                 return await procedure(transaction)
 
         self._check_open()
@@ -338,11 +345,11 @@ class Writer:
 
     @asynccontextmanager
     async def _transaction(
-        self, positions: list[int], *, is_change_set: bool = False
+        self, positions: list[int], *, is_change_set: bool = False, keeps_rows: bool = False
     ) -> AsyncIterator[Transaction]:
         """Open a transaction with its hooks, and publish the log's new head once it commits."""
         async with self.transaction_hooks.around_transaction():
-            async with self._engine_transaction() as transaction:
+            async with self._engine_transaction(keeps_rows) as transaction:
                 await self.caches.catch_up_in(transaction)
                 self._positions, self._summary, old_head = positions, None, self._log.head
                 yield transaction
@@ -355,8 +362,8 @@ class Writer:
             self._log.advance(head)
 
     @asynccontextmanager
-    async def _engine_transaction(self) -> AsyncIterator[Transaction]:
-        with self.row_cache.suspended():
+    async def _engine_transaction(self, keeps_rows: bool) -> AsyncIterator[Transaction]:
+        with nullcontext() if keeps_rows else self.row_cache.suspended():
             async with self._engine.transaction() as transaction:
                 yield transaction
 

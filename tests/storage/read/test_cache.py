@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from storage.audit import AuditEvent, AuditQuery
 from storage.documents import Delete, Move
 from storage.errors import NotFound
 from storage.read.cache import RowCache
@@ -34,6 +35,14 @@ async def test_a_repeated_read_sees_a_change_that_is_not_in_the_log(store):
     await store.documents.get(at())
     await store.writer.run(backdate)
     assert (await store.documents.get(at())).added_at == 1
+
+
+async def test_saving_audit_events_keeps_the_cached_rows(store):
+    cache = store.writer.row_cache = RowCache(is_enabled=True)
+    await cache.get("key", lambda: asyncio.sleep(0, ("cached",)))
+    store.audit.record(AuditEvent("read.get_document", "ann"))
+    assert len(await store.audit.find(AuditQuery(), 10)) == 1
+    assert await cache.get("key", lambda: asyncio.sleep(0, ("loaded",))) == ("cached",)
 
 
 async def test_a_document_expires_between_two_reads(store, clock):
