@@ -51,6 +51,7 @@ from storage.db.files import create_private, remove_world_access
 from storage.db.schema import MIGRATIONS, Migration, for_sqlite
 from storage.errors import Unavailable
 from storage.files import content_digest
+from storage.substrings import SQL_FUNCTIONS
 from storage.supervisor import heartbeat
 
 logger = logging.getLogger(__name__)
@@ -166,6 +167,10 @@ class SqliteConnection:
     async def report_progress(self) -> None:
         """Send heartbeats during each long statement, such as a restore's copy of a table."""
         await self._connection.set_progress_handler(heartbeat, _HEARTBEAT_INSTRUCTIONS)
+
+    async def create_substring_functions(self) -> None:
+        for name, function in SQL_FUNCTIONS.items():
+            await self._connection.create_function(name, 2, function, deterministic=True)
 
     async def interrupt(self) -> None:
         """Abort the statements that were sent so far, and wait until the connection is idle."""
@@ -318,6 +323,7 @@ class SqliteEngine:
                 readers = [await connect() for _ in range(_READER_COUNT)]
                 for reader in readers:
                     await reader.execute("PRAGMA query_only = ON")
+                    await reader.create_substring_functions()
             yield cls(path, writer, readers)
 
     async def fetch(self, sql: str, parameters: Parameters = ()) -> list[Row]:

@@ -8,29 +8,33 @@ import re
 from bisect import bisect_left, bisect_right
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import re2
-import stringzilla
 
 from storage.concurrency import batched
 from storage.errors import TooLarge
 from storage.grep import syntax
+from storage.substrings import SQL_FUNCTIONS
 
 _MAX_STEPS = 2**28
 """The most instructions times bytes in one call of RE2, which cannot be interrupted."""
-_MIN_PREFILTER_LENGTH = 4
-_MAX_EXACT_PREFILTERS = 16
-_MAX_FOLDING_PREFILTERS = 3
-_MAX_PREFILTER_LENGTH = 100
-_FOLDS_WITHIN_ASCII = re.compile("[^KSks]+")
-"""`k` and `s` also match the Kelvin sign and the long s, which ends RE2's fast scan of a prefix."""
+_MAX_NEEDLES = 8
+_MAX_NEEDLE_LENGTH = 100
 _CRLF = re.compile(b"\r\n")
 
-_Prefilter = Callable[[Sequence[bytes]], list[int]]
-"""Returns the indexes of the texts that may match, far faster than the pattern could."""
+
+class Prefilter(NamedTuple):
+    """A substring search that rules out most texts, far faster than the pattern could."""
+
+    function: str
+    """The name of the test in `SQL_FUNCTIONS`."""
+    needles: Sequence[bytes]
+    """Every text that has a match passes the test for at least one of these."""
+
+    def passes(self, text: bytes) -> bool:
+        return any(SQL_FUNCTIONS[self.function](text, needle) for needle in self.needles)
 
 
 class Match(NamedTuple):
@@ -73,8 +77,8 @@ class Pattern:
         required = expression.required_strings
         folds_case = ignore_case or expression.folds_case
         is_ascii_string = required == [[source]] and not folds_case
-        self._is_own_prefilter = is_ascii_string and len(source) <= _MAX_PREFILTER_LENGTH
-        self._prefilter = (_folding_prefilter if folds_case else _exact_prefilter)(required)
+        self._is_own_prefilter = is_ascii_string and len(source) <= _MAX_NEEDLE_LENGTH
+        self.prefilter = _prefilter(required, folds_case)
 
     def find_all(self, body: bytes) -> Iterator[Match]:
         """Yield the matches in a stored text, in order and without overlaps."""
@@ -113,14 +117,18 @@ class Pattern:
 
     def find_texts(self, bodies: Sequence[bytes], check_deadline: Callable[[], None]) -> list[int]:
         """Return the index of each stored text that has a match."""
-        candidates = self._prefilter(bodies) if self._prefilter else range(len(bodies))
+        candidates = [
+            index
+            for index, body in enumerate(bodies)
+            if self.prefilter is None or self.prefilter.passes(body)
+        ]
         if self._is_own_prefilter:  # Cleaning changes no match of printable ASCII.
-            return list(candidates)
+            return candidates
         texts = {index: self.clean(bodies[index]) for index in candidates}
         found = []
         for group in batched(texts, lambda index: len(texts[index]), self._max_joined_bytes):
             check_deadline()
-            matching = _search_joined([self._regex], [texts[index] for index in group])
+            matching = _search_joined(self._regex, [texts[index] for index in group])
             found += [group[place] for place in matching]
         return found
 
@@ -133,60 +141,34 @@ class Pattern:
         return lambda offset: offset + skipped + bisect_left(line_ends, offset)
 
 
-def _exact_prefilter(required_strings: Sequence[Sequence[str]]) -> _Prefilter | None:
-    """Return a SIMD search for the longest string of each alternative, if each has one."""
+def _prefilter(required_strings: Sequence[Sequence[str]], folds_case: bool) -> Prefilter | None:
+    """Return a search for the longest string of each alternative, if each has one."""
     needles = [
-        max(strings, key=len, default="")[:_MAX_PREFILTER_LENGTH].encode()
+        max(strings, key=len, default="")[:_MAX_NEEDLE_LENGTH].encode()
         for strings in required_strings
     ]
-    if len(needles) > _MAX_EXACT_PREFILTERS or not all(needles):
+    if len(needles) > _MAX_NEEDLES or not all(needles):
         return None
-    return lambda texts: sorted(
-        {
-            index
-            for needle in needles
-            for index, text in enumerate(texts)
-            if stringzilla.contains(text, needle)
-        }
-    )
+    if folds_case:
+        return Prefilter("may_contain_folded", [needle.lower() for needle in needles])
+    return Prefilter("contains", needles)
 
 
-def _folding_prefilter(required_strings: Sequence[Sequence[str]]) -> _Prefilter | None:
-    """Return a case-insensitive search for a string of each alternative, if each has one."""
-    chosen = list(map(_fastest_to_find, required_strings))
-    if len(chosen) > _MAX_FOLDING_PREFILTERS or not all(chosen):
-        return None
-    regexes = [syntax.compile_re2(string, literal=True, case_sensitive=False) for string in chosen]
-    return partial(_search_joined, regexes)
-
-
-def _fastest_to_find(strings: Sequence[str]) -> str:
-    suffixes = (
-        (len(run[0]), string[run.start() :])
-        for string in strings
-        for run in _FOLDS_WITHIN_ASCII.finditer(string)
-        if len(string) - run.start() >= _MIN_PREFILTER_LENGTH
-    )
-    return max(suffixes, default=(0, ""))[1]
-
-
-def _search_joined(regexes: Sequence[Any], texts: Sequence[bytes]) -> list[int]:
-    """Return the indexes of the texts that match any regex.
+def _search_joined(regex: Any, texts: Sequence[bytes]) -> list[int]:
+    """Return the indexes of the texts that match.
 
     The texts are joined and searched as one, since each call of RE2 must take the GIL again.
     """
     joined = b"\n".join(texts)
     ends = list(accumulate(len(text) + 1 for text in texts))
-    indexes = set()
-    for regex in regexes:
-        position = 0
-        while found := _search(regex, joined, position):
-            start, end = found.span()
-            index = bisect_right(ends, start)
-            if start < end or _search(regex, texts[index], 0):  # A separator may add an empty line.
-                indexes.add(index)
-            position = ends[index]
-    return sorted(indexes)
+    indexes, position = [], 0
+    while found := _search(regex, joined, position):
+        start, end = found.span()
+        index = bisect_right(ends, start)
+        if start < end or _search(regex, texts[index], 0):  # A separator may add an empty line.
+            indexes.append(index)
+        position = ends[index]
+    return indexes
 
 
 def _search(regex: Any, text: bytes, position: int) -> Any:

@@ -15,7 +15,7 @@ from operator import itemgetter
 from typing import NamedTuple, TypeVar
 
 from storage.concurrency import QueueLimit, batched, run_shielded
-from storage.db.engine import BATCH_ROWS, Parameters, Reader, Row, placeholders
+from storage.db.engine import BATCH_ROWS, Engine, Parameters, Row, placeholders
 from storage.documents import Document
 from storage.errors import TimedOut
 from storage.grep.pattern import Pattern
@@ -83,7 +83,7 @@ class ScanDeadline:
 class Scanner:
     """Finds the documents that match a pattern. Scans take turns, a batch at a time."""
 
-    def __init__(self, database: Reader, documents: DocumentReader) -> None:
+    def __init__(self, database: Engine, documents: DocumentReader) -> None:
         self._database = database
         self._documents = documents
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="grep")
@@ -165,13 +165,21 @@ class Scanner:
 
     async def _search(self, batch: _Batch, pattern: Pattern, deadline: ScanDeadline) -> list[Hit]:
         numbers = [row[0] for row in batch.rows]
+        may_match, needles = self._prefilter_condition(pattern)
         rows = await self._read(
             f"""SELECT d.number, d.revision, b.text FROM {_CURRENT_REVISIONS} CROSS JOIN bodies b
             WHERE r.revision = d.revision AND b.body = r.body AND d.deleted_at IS NULL
-            AND d.number IN ({placeholders(numbers)})""",
-            numbers,
+            AND d.number IN ({placeholders(numbers)}) AND ({may_match})""",
+            [*numbers, *needles],
         )
-        return await self.run(lambda: _find_hits(batch, rows, pattern, deadline))
+        return await self.run(lambda: _find_hits(batch, rows, pattern, deadline)) if rows else []
+
+    def _prefilter_condition(self, pattern: Pattern) -> tuple[str, Sequence[bytes]]:
+        """Push the prefilter down to SQLite, where testing a row costs less than returning it."""
+        if self._database.cluster or pattern.prefilter is None:
+            return "TRUE", ()
+        function, needles = pattern.prefilter
+        return " OR ".join([f"{function}(b.text, ?)"] * len(needles)), needles
 
     async def _read(self, sql: str, parameters: Parameters) -> list[Row]:
         """Run one query at a time, which leaves the other connections to other requests.

@@ -57,7 +57,7 @@ def test_the_prefilter_rules_out_no_text_that_matches():
             pattern = Pattern(source, regex=True, ignore_case=random.random() < 0.5)
             expected = [index for index, text in enumerate(texts) if any(pattern.find_all(text))]
             assert pattern.find_texts(texts, lambda: None) == expected, source
-            compared += bool(expected and pattern._prefilter)
+            compared += bool(expected and pattern.prefilter)
     assert compared > 20
 
 

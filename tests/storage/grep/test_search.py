@@ -91,6 +91,13 @@ async def test_grep_agrees_with_a_plain_scan(store, seed):
         ], source
 
 
+async def test_ignoring_case_finds_the_letters_that_fold_to_ascii(store):
+    texts = ["", "TASK", "é tAsK", "tas\N{KELVIN SIGN}", "ta\u017fk", "tusk \u017f", "tasé"]
+    await put_all(store, "notes", {str(number): text for number, text in enumerate(texts)})
+    for pattern in (Pattern("Task", ignore_case=True), Pattern("(?i)nothing|task", regex=True)):
+        assert [each.ref.key for each in await search(store, pattern)] == ["1", "2", "3", "4"]
+
+
 async def test_a_match_may_span_lines_but_never_documents(store):
     await put_all(store, "notes", {"1": "x\r\na\r\nb a\r\nb\r\na", "2": "b\nx", "3": "x\n"})
 
