@@ -32,6 +32,8 @@ class Prefilter(NamedTuple):
     """The name of the test in `SQL_FUNCTIONS`."""
     needles: Sequence[bytes]
     """Every text that has a match passes the test for at least one of these."""
+    is_exact: bool = False
+    """Whether every text that passes has a match. Cleaning changes no match of printable ASCII."""
 
     def passes(self, text: bytes) -> bool:
         return any(SQL_FUNCTIONS[self.function](text, needle) for needle in self.needles)
@@ -74,11 +76,8 @@ class Pattern:
         }
         sees_one_line = not (expression.is_multiline or expression.has_text_anchor)
         self._max_joined_bytes = _MAX_STEPS // self._regex.programsize if sees_one_line else -1
-        required = expression.required_strings
         folds_case = ignore_case or expression.folds_case
-        is_ascii_string = required == [[source]] and not folds_case
-        self._is_own_prefilter = is_ascii_string and len(source) <= _MAX_NEEDLE_LENGTH
-        self.prefilter = _prefilter(required, folds_case)
+        self.prefilter = _prefilter(source, expression.required_strings, folds_case)
 
     def find_all(self, body: bytes) -> Iterator[Match]:
         """Yield the matches in a stored text, in order and without overlaps."""
@@ -122,7 +121,7 @@ class Pattern:
             for index, body in enumerate(bodies)
             if self.prefilter is None or self.prefilter.passes(body)
         ]
-        if self._is_own_prefilter:  # Cleaning changes no match of printable ASCII.
+        if self.prefilter and self.prefilter.is_exact:
             return candidates
         texts = {index: self.clean(bodies[index]) for index in candidates}
         found = []
@@ -141,7 +140,9 @@ class Pattern:
         return lambda offset: offset + skipped + bisect_left(line_ends, offset)
 
 
-def _prefilter(required_strings: Sequence[Sequence[str]], folds_case: bool) -> Prefilter | None:
+def _prefilter(
+    source: str, required_strings: Sequence[Sequence[str]], folds_case: bool
+) -> Prefilter | None:
     """Return a search for the longest string of each alternative, if each has one."""
     needles = [
         max(strings, key=len, default="")[:_MAX_NEEDLE_LENGTH].encode()
@@ -151,7 +152,7 @@ def _prefilter(required_strings: Sequence[Sequence[str]], folds_case: bool) -> P
         return None
     if folds_case:
         return Prefilter("may_contain_folded", [needle.lower() for needle in needles])
-    return Prefilter("contains", needles)
+    return Prefilter("contains", needles, is_exact=[each.decode() for each in needles] == [source])
 
 
 def _search_joined(regex: Any, texts: Sequence[bytes]) -> list[int]:

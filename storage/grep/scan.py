@@ -18,16 +18,19 @@ from storage.concurrency import QueueLimit, batched, run_shielded
 from storage.db.engine import BATCH_ROWS, Engine, Parameters, Row, placeholders
 from storage.documents import Document
 from storage.errors import TimedOut
-from storage.grep.pattern import Pattern
+from storage.grep.pattern import Pattern, Prefilter
 from storage.grep.scope import Scope
 from storage.read.documents import DocumentReader, key_range
 from storage.read.records import key_variants
 
 _Result = TypeVar("_Result")
+_Condition = tuple[str, list[object]]
 
 _BATCH_BYTES = 3 << 20
 """Above 1 MiB, `bytes.join` releases the GIL."""
 _LISTED_ROWS = 5000
+_MAX_PUSHDOWN_BYTES = 128 << 10
+"""A listing searches no longer text, which bounds the time of one query."""
 _THREADS = min(os.cpu_count() or 1, 4)
 _READ_AHEAD_BYTES = max(2, _THREADS) * _BATCH_BYTES
 _MAX_SCANS = 32
@@ -43,7 +46,7 @@ class Hit(NamedTuple):
     lang: str
     revision: int
     text: bytes
-    """The result of `Pattern.clean`."""
+    """The result of `Pattern.clean`. It may be empty if the scan asked for no texts."""
 
 
 class _Batch(NamedTuple):
@@ -51,7 +54,7 @@ class _Batch(NamedTuple):
 
     collection: str
     rows: list[Row]
-    """The number, size, key and language of each, in key order."""
+    """The number, size, key, language and revision of each, in key order."""
 
 
 class ScanDeadline:
@@ -94,28 +97,31 @@ class Scanner:
         self, scope: Scope, pattern: Pattern, seconds: float
     ) -> AsyncGenerator[Document, None]:
         """Yield the documents that have a match, with their bodies, in key order."""
-        async with aclosing(self.scan(scope, pattern, ScanDeadline(seconds))) as batches:
+        scan = self.scan(scope, pattern, ScanDeadline(seconds), with_texts=False)
+        async with aclosing(scan) as batches:
             async for hits in batches:
                 for document in await self._documents.by_number(hit.number for hit in hits):
                     yield document
 
     async def scan(
-        self, scope: Scope, pattern: Pattern, deadline: ScanDeadline
+        self, scope: Scope, pattern: Pattern, deadline: ScanDeadline, *, with_texts: bool = True
     ) -> AsyncGenerator[list[Hit], None]:
-        """Yield the hits in each batch of the scope's documents, even if it has none."""
+        """Yield the hits in each batch of the scope's documents. A batch may have none."""
         searches: deque[tuple[asyncio.Task[list[Hit]], int]] = deque()
+        pushdown = None if self._database.cluster else pattern.prefilter
+        trusts_listing = bool(pushdown and pushdown.is_exact) and not with_texts
 
         async def read_ahead(batches: AsyncIterator[_Batch]) -> None:
             while sum(size for _, size in searches) < _READ_AHEAD_BYTES and (
                 batch := await anext(batches, None)
             ):
-                search = self._search(batch, pattern, deadline)
+                search = self._search(batch, pattern, deadline, trusts_listing)
                 size = max(_BATCH_BYTES, batch.rows[0][1])  # Only a lone document can be larger.
                 searches.append((asyncio.create_task(search), size))
 
         with self._scans.admit():
             try:
-                async with aclosing(self._list_batches(scope)) as batches:
+                async with aclosing(self._list_batches(scope, pushdown)) as batches:
                     while True:
                         async with deadline.enforced():
                             await read_ahead(batches)
@@ -128,6 +134,10 @@ class Scanner:
                     task.cancel()
                 await asyncio.gather(*(task for task, _ in searches), return_exceptions=True)
 
+    async def is_empty(self, scope: Scope) -> bool:
+        async with aclosing(self._list_batches(scope, None)) as batches:
+            return await anext(batches, None) is None
+
     async def run(self, work: Callable[[], _Result]) -> _Result:
         """Run work that uses a pattern, in threads that a slow pattern keeps from no other work."""
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)
@@ -135,51 +145,80 @@ class Scanner:
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    async def _list_batches(self, scope: Scope) -> AsyncGenerator[_Batch, None]:
-        """Yield the scope's documents in batches."""
+    async def _list_batches(
+        self, scope: Scope, prefilter: Prefilter | None
+    ) -> AsyncGenerator[_Batch, None]:
+        """Yield the scope's documents in batches, except some that the prefilter rules out."""
         selection, glob = scope.selection, scope.glob
         prefix = selection.key_prefix or (glob.key_prefix if glob else "")
         names = selection.collections
         names = await self._documents.collection_names() if names is None else sorted(names)
         for collection in names:
             # The prefix stays out of the condition, or SQLite would start each page from it.
-            condition, parameters = await self._documents.where(
+            where = await self._documents.where(
                 replace(selection, collections=[collection], key_prefix="")
             )
             for first, beyond in sorted(map(key_range, key_variants(prefix))):
                 if (collection, beyond) <= scope.start:
                     continue
-                after = (max((collection, first), scope.start)[1], "")
-                while rows := await self._read(
-                    f"""SELECT d.number, r.size, d.key, d.lang FROM {_CURRENT_REVISIONS}
-                    WHERE r.revision = d.revision AND {condition} AND d.key >= ? AND d.key < ?
-                    AND (d.key, d.lang) > (?, ?) ORDER BY d.key, d.lang LIMIT {_LISTED_ROWS}""",
-                    (*parameters, after[0], beyond, *after),
-                ):
+                start = max((collection, first), scope.start)[1]
+                while start < beyond:
+                    end = await self._page_end(where, start, beyond)
+                    rows = await self._list_page(where, start, end, prefilter)
                     kept = [row for row in rows if glob.matches(row[2])] if glob else rows
                     for batch in batched(kept, itemgetter(1), _BATCH_BYTES, BATCH_ROWS):
                         yield _Batch(collection, batch)
-                    if len(rows) < _LISTED_ROWS:
-                        break
-                    after = rows[-1][2:]
+                    start = end
 
-    async def _search(self, batch: _Batch, pattern: Pattern, deadline: ScanDeadline) -> list[Hit]:
-        numbers = [row[0] for row in batch.rows]
-        may_match, needles = self._prefilter_condition(pattern)
+    async def _page_end(self, where: _Condition, start: str, beyond: str) -> str:
+        """Return the key before which a page ends. A key's translations stay together."""
+        condition, parameters = where
         rows = await self._read(
-            f"""SELECT d.number, d.revision, b.text FROM {_CURRENT_REVISIONS} CROSS JOIN bodies b
-            WHERE r.revision = d.revision AND b.body = r.body AND d.deleted_at IS NULL
-            AND d.number IN ({placeholders(numbers)}) AND ({may_match})""",
-            [*numbers, *needles],
+            f"""SELECT d.key FROM documents d WHERE {condition} AND d.key > ? AND d.key < ?
+            ORDER BY d.key LIMIT 1 OFFSET {_LISTED_ROWS}""",
+            (*parameters, start, beyond),
         )
-        return await self.run(lambda: _find_hits(batch, rows, pattern, deadline)) if rows else []
+        return str(rows[0][0]) if rows else beyond
 
-    def _prefilter_condition(self, pattern: Pattern) -> tuple[str, Sequence[bytes]]:
-        """Push the prefilter down to SQLite, where testing a row costs less than returning it."""
-        if self._database.cluster or pattern.prefilter is None:
-            return "TRUE", ()
-        function, needles = pattern.prefilter
-        return " OR ".join([f"{function}(b.text, ?)"] * len(needles)), needles
+    async def _list_page(
+        self, where: _Condition, start: str, end: str, prefilter: Prefilter | None
+    ) -> list[Row]:
+        """List a range of keys. SQLite runs the prefilter, which costs less than returning rows."""
+        condition, parameters = where
+        if prefilter:
+            tests = " OR ".join([f"{prefilter.function}(text, ?)"] * len(prefilter.needles))
+            condition += f""" AND (r.size > {_MAX_PUSHDOWN_BYTES}
+            OR (SELECT {tests} FROM bodies WHERE body = r.body))"""
+            parameters = [*parameters, *prefilter.needles]
+        return await self._read(
+            f"""SELECT d.number, r.size, d.key, d.lang, d.revision FROM {_CURRENT_REVISIONS}
+            WHERE r.revision = d.revision AND {condition} AND d.key >= ? AND d.key < ?
+            ORDER BY d.key, d.lang""",
+            (*parameters, start, end),
+        )
+
+    async def _search(
+        self, batch: _Batch, pattern: Pattern, deadline: ScanDeadline, trusts_listing: bool
+    ) -> list[Hit]:
+        """Return a batch's hits. With `trusts_listing`, a text that it searched is not read."""
+        matching = {
+            number: (revision, b"")
+            for number, size, _, _, revision in batch.rows
+            if trusts_listing and size <= _MAX_PUSHDOWN_BYTES
+        }
+        if numbers := [row[0] for row in batch.rows if row[0] not in matching]:
+            rows = await self._read(
+                f"""SELECT d.number, d.revision, b.text FROM {_CURRENT_REVISIONS}
+                CROSS JOIN bodies b WHERE r.revision = d.revision AND b.body = r.body
+                AND d.deleted_at IS NULL AND d.number IN ({placeholders(numbers)})""",
+                numbers,
+            )
+            matching |= await self.run(lambda: _find_matching(rows, pattern, deadline))
+        return [
+            Hit(number, batch.collection, key, lang, *matching[number])
+            for number, _, key, lang, _ in batch.rows
+            if number in matching
+        ]
 
     async def _read(self, sql: str, parameters: Parameters) -> list[Row]:
         """Run one query at a time, which leaves the other connections to other requests.
@@ -191,13 +230,9 @@ class Scanner:
             return await run_shielded(self._database.fetch(sql, parameters))
 
 
-def _find_hits(
-    batch: _Batch, rows: Sequence[Row], pattern: Pattern, deadline: ScanDeadline
-) -> list[Hit]:
+def _find_matching(
+    rows: Sequence[Row], pattern: Pattern, deadline: ScanDeadline
+) -> dict[int, tuple[int, bytes]]:
+    """Return the revision and the clean text of each row that has a match, by document number."""
     found = pattern.find_texts([row[-1] for row in rows], deadline.check)
-    matching = {rows[index][0]: (rows[index][1], pattern.clean(rows[index][2])) for index in found}
-    return [
-        Hit(number, batch.collection, key, lang, *matching[number])
-        for number, _, key, lang in batch.rows
-        if number in matching
-    ]
+    return {rows[index][0]: (rows[index][1], pattern.clean(rows[index][2])) for index in found}

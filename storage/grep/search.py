@@ -67,7 +67,7 @@ class GrepPage:
     next_offset: int | None = None
     document_count: int | None = None
     """The number of all matching documents, if the scan went to the end."""
-    is_scope_empty: bool = True
+    is_scope_empty: bool = False
 
 
 async def grep(
@@ -83,9 +83,9 @@ async def grep(
     builder = _PageBuilder(pattern, request, deadline)
     page, document_count = builder.page, 0
     counts_all = request.output is not GrepOutput.LINES and not request.offset
-    async with aclosing(scanner.scan(scope, pattern, deadline)) as batches:
+    with_texts = request.output is not GrepOutput.KEYS
+    async with aclosing(scanner.scan(scope, pattern, deadline, with_texts=with_texts)) as batches:
         async for hits in batches:
-            page.is_scope_empty = False
             document_count += len(hits)
             if hits and page.next_offset is None:
                 async with deadline.enforced():
@@ -95,6 +95,8 @@ async def grep(
             if page.next_offset is not None and not counts_all:
                 return page
     page.document_count = document_count
+    async with deadline.enforced():
+        page.is_scope_empty = not document_count and await scanner.is_empty(scope)
     return page
 
 

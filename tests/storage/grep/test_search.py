@@ -27,6 +27,7 @@ def small_batches(monkeypatch):
     monkeypatch.setattr(scan, "_BATCH_BYTES", 200)
     monkeypatch.setattr(scan, "_READ_AHEAD_BYTES", 600)
     monkeypatch.setattr(scan, "_LISTED_ROWS", 11)
+    monkeypatch.setattr(scan, "_MAX_PUSHDOWN_BYTES", 40)
 
 
 def random_lines(random):
@@ -77,6 +78,8 @@ async def test_grep_agrees_with_a_plain_scan(store, seed):
         assert lines_of(await search(store, pattern, limit=17)) == expected, source
 
         keys = [key for key, *_ in expected]
+        listed = await search(store, pattern, GrepOutput.KEYS, limit=13)
+        assert [each.ref.key for each in listed] == list(dict.fromkeys(keys)), source
         counts = await search(store, pattern, GrepOutput.COUNTS, limit=13)
         assert {each.ref.key: each.line_count for each in counts} == {
             key: keys.count(key) for key in keys
@@ -96,6 +99,15 @@ async def test_ignoring_case_finds_the_letters_that_fold_to_ascii(store):
     await put_all(store, "notes", {str(number): text for number, text in enumerate(texts)})
     for pattern in (Pattern("Task", ignore_case=True), Pattern("(?i)nothing|task", regex=True)):
         assert [each.ref.key for each in await search(store, pattern)] == ["1", "2", "3", "4"]
+
+
+async def test_a_scope_whose_texts_are_all_ruled_out_is_not_empty(store):
+    await put_all(store, "notes", {"a.md": "hay"})
+    request = PageRequest(GrepOutput.LINES, 0, 10, 0, max_bytes=1000)
+    for glob, is_empty in (("*.md", False), ("*.txt", True)):
+        scope = Scope(Selection(), Glob(glob))
+        page = await grep(store.scanner, store.documents, scope, Pattern("pin"), request, 60)
+        assert (page.documents, page.is_scope_empty) == ([], is_empty)
 
 
 async def test_a_match_may_span_lines_but_never_documents(store):
