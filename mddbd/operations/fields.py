@@ -11,6 +11,7 @@ from pydantic.alias_generators import to_camel
 
 from mddbd.operations.base import FieldMark, OperationContext, Request, Result
 from mddbd.operations.response_budget import reserve
+from storage.concurrency import map_cooperatively
 from storage.documents import Document, DocumentRef, Meta
 from storage.errors import Invalid, TooLarge
 from storage.filters import parse_filter
@@ -289,16 +290,17 @@ async def load_views(
             documents = [newer.get(document.number, document) for document in documents]
             bodies |= {document.revision: document.body for document in newer.values()}
 
-    views = []
     names = set(meta_names or ())
-    for document in documents:
+
+    def to_view(document: Document) -> DocumentView:
         body = bodies.get(document.revision)
         meta = {
             name: values for name, values in document.meta.items() if not names or name in names
         }
         text = None if body is None else body.decode()
-        views.append(DocumentView.from_document(document, meta=meta, content_md=text))
-    return views
+        return DocumentView.from_document(document, meta=meta, content_md=text)
+
+    return await map_cooperatively(to_view, documents)
 
 
 def _select_for_content(

@@ -13,7 +13,7 @@ import orjson
 
 from storage import filters
 from storage.analysis.translations import fold_lang
-from storage.concurrency import Coalescer, batched, cancellable, offload_if
+from storage.concurrency import Coalescer, batched, cancellable, map_cooperatively, offload_if
 from storage.db.engine import Reader, Row, in_chunks, placeholders
 from storage.documents import (
     MAX_NAME_BYTES,
@@ -499,7 +499,7 @@ class DocumentReader:
     async def _documents_from_rows(
         self, rows: Iterable[Row], *, with_model: bool = False
     ) -> list[Document]:
-        found = list(map(DocumentRecord.from_row, rows))
+        found = await map_cooperatively(DocumentRecord.from_row, rows)
         return await self._to_documents(found, with_model=with_model)
 
     async def _to_documents(
@@ -507,7 +507,7 @@ class DocumentReader:
     ) -> list[Document]:
         if with_model:
             return await self._with_models(found)
-        return [record.document() for record in found]
+        return await map_cooperatively(DocumentRecord.document, found)
 
     async def _with_models(self, found: Sequence[DocumentRecord]) -> list[Document]:
         current = {record.revision: record for record in found}
