@@ -19,8 +19,8 @@ from storage.db.engine import BATCH_ROWS, Engine, Parameters, Row, placeholders
 from storage.documents import Document
 from storage.errors import TimedOut
 from storage.grep.pattern import Pattern, Prefilter
-from storage.grep.scope import Scope
-from storage.read.documents import DocumentReader, key_range
+from storage.grep.scope import Glob, Scope
+from storage.read.documents import DocumentReader, Selection, key_range
 from storage.read.records import key_variants
 
 _Result = TypeVar("_Result")
@@ -116,7 +116,8 @@ class Scanner:
                 batch := await anext(batches, None)
             ):
                 search = self._search(batch, pattern, deadline, trusts_listing)
-                size = max(_BATCH_BYTES, batch.rows[0][1])  # Only a lone document can be larger.
+                # Only a lone document can be larger than a batch.
+                size = max(_BATCH_BYTES, batch.rows[0][1] if batch.rows else 0)
                 searches.append((asyncio.create_task(search), size))
 
         with self._scans.admit():
@@ -136,7 +137,10 @@ class Scanner:
 
     async def is_empty(self, scope: Scope) -> bool:
         async with aclosing(self._list_batches(scope, None)) as batches:
-            return await anext(batches, None) is None
+            async for batch in batches:
+                if batch.rows:
+                    return False
+        return True
 
     async def run(self, work: Callable[[], _Result]) -> _Result:
         """Run work that uses a pattern, in threads that a slow pattern keeps from no other work."""
@@ -164,10 +168,11 @@ class Scanner:
                 start = max((collection, first), scope.start)[1]
                 while start < beyond:
                     end = await self._page_end(where, start, beyond)
-                    rows = await self._list_page(where, start, end, prefilter)
-                    kept = [row for row in rows if glob.matches(row[2])] if glob else rows
-                    for batch in batched(kept, itemgetter(1), _BATCH_BYTES, BATCH_ROWS):
+                    rows = await self._list_page(where, start, end, glob, prefilter)
+                    for batch in batched(rows, itemgetter(1), _BATCH_BYTES, BATCH_ROWS):
                         yield _Batch(collection, batch)
+                    if not rows:  # Otherwise, reading ahead would go on until the next candidate.
+                        yield _Batch(collection, [])
                     start = end
 
     async def _page_end(self, where: _Condition, start: str, beyond: str) -> str:
@@ -181,6 +186,24 @@ class Scanner:
         return str(rows[0][0]) if rows else beyond
 
     async def _list_page(
+        self,
+        where: _Condition,
+        start: str,
+        end: str,
+        glob: Glob | None,
+        prefilter: Prefilter | None,
+    ) -> list[Row]:
+        """List a page. The glob comes first, so that no text outside the scope is read."""
+        if glob is None:
+            return await self._list_range(where, start, end, prefilter)
+        rows = await self._list_range(where, start, end, None)
+        kept = {row[0]: row[2] for row in rows if glob.matches(row[2])}
+        if prefilter and kept:
+            where = self._documents.where_clause(Selection(numbers=kept))
+            rows = await self._list_range(where, start, end, prefilter)
+        return [row for row in rows if kept.get(row[0]) == row[2]]
+
+    async def _list_range(
         self, where: _Condition, start: str, end: str, prefilter: Prefilter | None
     ) -> list[Row]:
         """List a range of keys. SQLite runs the prefilter, which costs less than returning rows."""

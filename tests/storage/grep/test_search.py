@@ -12,6 +12,7 @@ from storage.grep.pattern import Pattern
 from storage.grep.scope import Glob, Scope
 from storage.grep.search import GrepOutput, PageRequest, grep
 from storage.read.documents import Selection
+from storage.substrings import SQL_FUNCTIONS
 from tests.support.links import put_all
 
 PIECES = ["a", "b", "ab", "A", " ", "é", "Ж", "ж", "語", "\0", "- [ ] ", "# ", "```", "---", "k: v"]
@@ -108,6 +109,29 @@ async def test_a_scope_whose_texts_are_all_ruled_out_is_not_empty(store):
         scope = Scope(Selection(), Glob(glob))
         page = await grep(store.scanner, store.documents, scope, Pattern("pin"), request, 60)
         assert (page.documents, page.is_scope_empty) == ([], is_empty)
+
+
+@pytest.fixture
+def searched_texts(monkeypatch):
+    """The texts that prefilters search, in a store that is opened after this fixture."""
+    texts = set()
+    monkeypatch.setitem(
+        SQL_FUNCTIONS, "contains", lambda text, needle: texts.add(text) or needle in text
+    )
+    return texts
+
+
+async def test_a_scan_reads_no_text_outside_its_glob_or_far_past_its_page(searched_texts, store):
+    texts = {f"{n:03}.md": f"{'pin' if n < 3 else 'hay'} {n}" for n in range(200)}
+    await put_all(store, "notes", texts | {"z.txt": "pin z"})
+    assert len(await search(store, Pattern("pin"), glob="*.txt")) == 1
+    assert searched_texts == {b"pin z"}
+
+    request = PageRequest(GrepOutput.LINES, 0, 2, 0, max_bytes=1000)
+    scope = Scope(Selection())
+    page = await grep(store.scanner, store.documents, scope, Pattern("pin"), request, 60)
+    assert page.next_offset == 2
+    assert len(searched_texts) < 50
 
 
 async def test_a_match_may_span_lines_but_never_documents(store):
