@@ -14,7 +14,7 @@ POSTGRES_TESTS := \
 	$(addprefix tests/storage/,backup read write test_accounts.py test_mcp_sessions.py \
 		folders/test_importer.py fulltext/test_dictionaries.py fulltext/test_reindexing.py \
 		fulltext/test_indexer.py::test_a_search_waits_only_for_large_writes_to_its_own_collections \
-		semantic/test_tables.py) \
+		grep/test_search.py semantic/test_tables.py) \
 	$(addprefix tests/mddbd/,test_deadlines.py test_jobs.py test_memory.py auth/test_auth.py \
 		auth/test_key_lifetimes.py backup/test_integrity.py collections/test_collections.py \
 		documents/test_equivalent_addresses.py documents/test_history.py documents/test_read.py \
