@@ -202,7 +202,7 @@ class AuditLog:
         while rows := await self._engine.fetch(
             f"SELECT at FROM audit_events WHERE at < ? ORDER BY at LIMIT {_EXPIRY_ROWS}", (oldest,)
         ):
-            await self._writer.run(partial(_delete_until, rows[-1][0]), keeps_rows=True)
+            await self._writer.run(partial(_delete_until, rows[-1][0]), keeps_row_cache=True)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -246,7 +246,7 @@ class AuditLog:
                 for category, buffer in self._buffers.items()
                 if buffer and buffer[0][0] <= until
             }:
-                await self._writer.run(partial(self._save, batches), keeps_rows=True)
+                await self._writer.run(partial(self._save, batches), keeps_row_cache=True)
                 for category, batch in batches.items():
                     del self._buffers[category][: len(batch)]
 

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from storage.concurrency import Signal
 from storage.db.engine import Reader, Row, placeholders
 from storage.documents import Author, Change, ChangeKind, DocumentRef
-from storage.read.documents import Selection, key_prefix_condition
+from storage.read.selection import Selection, key_prefix_condition
 
 _CHANGE_SET_AT = "FROM change_sets WHERE last_position >= {} ORDER BY last_position LIMIT 1"
 

@@ -2,6 +2,12 @@
 
 REST routes, MCP tools and commands only translate to and from these operations.
 
+Each module or folder is one feature, except for these, which all features share:
+
+- The framework: `base`, `arguments`, `registry` and `response_budget`.
+- Parts of requests and results: `fields`, `hints` and `log_range`.
+- Parts of every search: `paging`, `passages` and `snippets`.
+
 operation: an async function from a `Request` to a `Result`, declared with `@operation`. Its
 docstring is its public summary, and its class names are OpenAPI schema names.
 

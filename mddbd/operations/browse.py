@@ -20,8 +20,9 @@ from mddbd.operations.fields import (
 )
 from mddbd.operations.hints import folder_notice, hint_if_unknown
 from storage.filters import parse_filter
-from storage.read.documents import DocumentSort, Selection
+from storage.read.documents import DocumentSort
 from storage.read.keys import Entry, KeyTree, find_translations
+from storage.read.selection import Selection
 
 _FOLDER_PAGE_SIZE = 200
 _BYTES_PER_FOLDER = 12

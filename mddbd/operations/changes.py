@@ -20,7 +20,7 @@ from storage.errors import Conflict
 from storage.git import attributions
 from storage.git.history import GitCommit
 from storage.read import effects
-from storage.read.documents import Selection
+from storage.read.selection import Selection
 
 _KINDS_WITH_REVISION = (ChangeKind.ADDED, ChangeKind.UPDATED, ChangeKind.MOVED)
 

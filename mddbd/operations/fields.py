@@ -15,7 +15,7 @@ from storage.concurrency import map_cooperatively
 from storage.documents import Document, DocumentRef, Meta
 from storage.errors import Invalid, TooLarge
 from storage.filters import parse_filter
-from storage.read.documents import Selection
+from storage.read.selection import Selection
 
 MAX_INTEGER = 2**53 - 1
 _MAX_TTL_SECONDS = 100 * 365 * 86400

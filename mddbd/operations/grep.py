@@ -25,8 +25,8 @@ from storage.filters import parse_filter
 from storage.grep.pattern import Pattern
 from storage.grep.scope import Glob, Scope
 from storage.grep.search import GrepOutput, GrepPage, Line, PageRequest, grep
-from storage.read.documents import Selection
 from storage.read.keys import find_translations
+from storage.read.selection import Selection
 
 _MAX_CONTEXT_LINES = 100
 _MAX_MATCHES_PER_LINE = 50

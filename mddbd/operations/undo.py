@@ -11,7 +11,7 @@ from mddbd.operations.log_range import AuthorName, ChangeSetId, LogPoint, find_p
 from storage.concurrency import map_cooperatively
 from storage.documents import ChangeKind, check_name
 from storage.errors import Conflict, Invalid, NotFound
-from storage.read.documents import Selection
+from storage.read.selection import Selection
 from storage.store import Store
 from storage.undo.history import SelectedChanges
 from storage.undo.plan import UndoPlanner, trace_attachments

@@ -1,6 +1,8 @@
 """The MCP transport: operations exposed as tools, resources and prompts.
 
 Each feature's module declares its tools beside their presenters, and `toolsets` lists them all.
+The rest is shared: `spec` and `runner` declare and run a tool, with `presenters`, `budget` and
+`confirmations`. `instances`, `mcp_state` and `subscriptions` keep the state of MCP clients.
 
 - tool spec: how one operation is exposed as a tool: its name, description, schema and presenter.
 - presenter: a function that turns an operation's result into the JSON that a model reads.

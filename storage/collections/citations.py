@@ -22,7 +22,8 @@ from storage.links.urls import PathMatch, PublishedSite, SectionAnchors
 from storage.lru import LruCache
 from storage.markdown.parse import load_model
 from storage.markdown.slugs import Generator
-from storage.read.documents import DocumentReader, Selection
+from storage.read.documents import DocumentReader
+from storage.read.selection import Selection
 from storage.write.invalidation import CacheName, CacheVersions
 
 _MAX_EXAMINED_KEYS = 20_000

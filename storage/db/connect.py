@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from storage.db.engine import Engine, MigrationGuard
-from storage.db.sqlite import SqliteEngine
+from storage.db.sqlite_engine import SqliteEngine
 from storage.errors import Unavailable, missing_extra_message
 
 

@@ -11,7 +11,7 @@ from storage.files import content_digest, file_signature
 from storage.folders.scan import FileTree, prefix_of
 from storage.folders.state import Folder
 from storage.git import outbox
-from storage.read.documents import key_prefix_condition, key_range
+from storage.read.selection import key_prefix_condition, key_range
 from storage.write.attachments import Rename
 from storage.write.writer import Writer
 

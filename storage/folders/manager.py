@@ -25,7 +25,7 @@ from storage.folders.outbox import Outbox
 from storage.folders.scan import is_document, parents_of
 from storage.folders.state import WATCHER, Bindings, Folder, GitBinding
 from storage.folders.watcher import Watcher
-from storage.folders.write_back import WriteBackHook
+from storage.folders.write_back_hook import WriteBackHook
 from storage.git import outbox, remotes
 from storage.git.remotes import Credential, Remote, StoredRemote
 from storage.options import StoreOptions

@@ -31,8 +31,8 @@ from storage.folders.scan import FileTree, Identity, prefix_of
 from storage.git import remotes
 from storage.git.remotes import Remote, RemoteStatus, StoredRemote
 from storage.options import StoreOptions
-from storage.read.documents import key_range
 from storage.read.records import load_markers
+from storage.read.selection import key_range
 from storage.write.invalidation import CacheName
 from storage.write.writer import Writer
 

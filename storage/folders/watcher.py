@@ -20,7 +20,7 @@ from storage.folders.reconciler import Reconciler
 from storage.folders.scan import Listing, is_within
 from storage.folders.state import Folder, FolderState
 from storage.folders.sync import SyncPass
-from storage.folders.write_back import WriteBackHook
+from storage.folders.write_back_hook import WriteBackHook
 from storage.options import StoreOptions
 from storage.supervisor import Watchdog
 from storage.write.writer import Writer

@@ -20,8 +20,9 @@ from storage.documents import Document
 from storage.errors import TimedOut
 from storage.grep.pattern import Pattern, Prefilter
 from storage.grep.scope import Glob, Scope
-from storage.read.documents import DocumentReader, Selection, key_range
+from storage.read.documents import DocumentReader
 from storage.read.records import key_variants
+from storage.read.selection import Selection, key_range
 
 _Result = TypeVar("_Result")
 _Condition = tuple[str, list[object]]
@@ -30,7 +31,7 @@ _BATCH_BYTES = 3 << 20
 """Above 1 MiB, `bytes.join` releases the GIL."""
 _LISTED_ROWS = 5000
 _MAX_PUSHDOWN_BYTES = 128 << 10
-"""A listing searches no longer text, which bounds the time of one query."""
+"""The largest text that SQLite runs the prefilter on, which bounds the time of one query."""
 _THREADS = min(os.cpu_count() or 1, 4)
 _READ_AHEAD_BYTES = max(2, _THREADS) * _BATCH_BYTES
 _MAX_SCANS = 32
@@ -109,13 +110,13 @@ class Scanner:
         """Yield the hits in each batch of the scope's documents. A batch may have none."""
         searches: deque[tuple[asyncio.Task[list[Hit]], int]] = deque()
         pushdown = None if self._database.cluster else pattern.prefilter
-        trusts_listing = bool(pushdown and pushdown.is_exact) and not with_texts
+        skips_recheck = bool(pushdown and pushdown.is_exact) and not with_texts
 
         async def read_ahead(batches: AsyncIterator[_Batch]) -> None:
             while sum(size for _, size in searches) < _READ_AHEAD_BYTES and (
                 batch := await anext(batches, None)
             ):
-                search = self._search(batch, pattern, deadline, trusts_listing)
+                search = self._search(batch, pattern, deadline, skips_recheck)
                 # Only a lone document can be larger than a batch.
                 size = max(_BATCH_BYTES, batch.rows[0][1] if batch.rows else 0)
                 searches.append((asyncio.create_task(search), size))
@@ -221,13 +222,13 @@ class Scanner:
         )
 
     async def _search(
-        self, batch: _Batch, pattern: Pattern, deadline: ScanDeadline, trusts_listing: bool
+        self, batch: _Batch, pattern: Pattern, deadline: ScanDeadline, skips_recheck: bool
     ) -> list[Hit]:
-        """Return a batch's hits. With `trusts_listing`, a text that it searched is not read."""
+        """Return a batch's hits. With `skips_recheck`, a text that SQLite matched is not read."""
         matching = {
             number: (revision, b"")
             for number, size, _, _, revision in batch.rows
-            if trusts_listing and size <= _MAX_PUSHDOWN_BYTES
+            if skips_recheck and size <= _MAX_PUSHDOWN_BYTES
         }
         if numbers := [row[0] for row in batch.rows if row[0] not in matching]:
             rows = await self._read(

@@ -11,8 +11,8 @@ from storage.analysis.translations import fold_lang
 from storage.documents import Document
 from storage.errors import Invalid, TooLarge
 from storage.folders import wildmatch
-from storage.read.documents import Selection
 from storage.read.records import key_variants
+from storage.read.selection import Selection
 
 _MAX_GLOB_LENGTH = 1000
 _MAX_ALTERNATIVES = 100

@@ -11,7 +11,8 @@ from storage.grep.pattern import Pattern
 from storage.grep.scan import ScanDeadline, Scanner
 from storage.grep.scope import Scope
 from storage.markdown.parse import load_model
-from storage.read.documents import DocumentReader, Selection
+from storage.read.documents import DocumentReader
+from storage.read.selection import Selection
 
 MAX_TEXT_CHARACTERS = 500
 

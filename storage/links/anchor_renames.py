@@ -10,7 +10,7 @@ from functools import cached_property
 from storage.links.anchors import loosen
 from storage.links.extract import Link
 from storage.links.spelling import decode, unescape_string
-from storage.markdown.edits import HeadingRename
+from storage.markdown.editing.edits import HeadingRename
 from storage.markdown.model import Heading, LinkSyntax
 from storage.markdown.slugs import Generator, anchors_for, slugify
 

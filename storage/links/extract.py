@@ -14,7 +14,7 @@ from storage.attachments import MEDIA_TYPES
 from storage.links.paths import PathKind
 from storage.links.spelling import Spelling, decode, unescape_string
 from storage.markdown import canvas, front_matter
-from storage.markdown.fields import Scalar
+from storage.markdown.fields.reader import Scalar
 from storage.markdown.model import BlockKind, DocumentModel, LinkSyntax
 from storage.markdown.parse import parse_document
 from storage.patterns import compile_lazily

@@ -13,7 +13,8 @@ from storage.links.resolve import Resolver, ResolverOptions
 from storage.links.sites import SiteSettings
 from storage.links.targets import LinkTarget, select_meta
 from storage.read import attachments
-from storage.read.documents import DocumentReader, Selection
+from storage.read.documents import DocumentReader
+from storage.read.selection import Selection
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")

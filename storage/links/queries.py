@@ -24,8 +24,9 @@ from storage.links.resolve import ResolverOptions
 from storage.links.targets import LinkTarget
 from storage.markdown.slugs import Generator
 from storage.options import StoreOptions
-from storage.read.documents import DocumentReader, Selection, key_range
+from storage.read.documents import DocumentReader
 from storage.read.records import key_variants
+from storage.read.selection import Selection, key_range
 
 MissingPart = Literal["document", "anchor", "attachment"]
 """The part of a broken link's target that does not exist."""

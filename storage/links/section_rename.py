@@ -14,7 +14,7 @@ from storage.links.outlines import is_long, model_of, read_in_batches
 from storage.links.paths import PathKind
 from storage.links.queries import LinkReader, StoredLink
 from storage.links.targets import LinkTarget
-from storage.markdown.edits import HeadingRename
+from storage.markdown.editing.edits import HeadingRename
 from storage.markdown.model import DocumentModel, LinkSyntax
 from storage.markdown.slugs import Generator
 

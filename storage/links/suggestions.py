@@ -14,7 +14,8 @@ from storage.db.engine import Reader, placeholders
 from storage.documents import Document, check_name
 from storage.links.names import Match, Name, Segment, best_matches, normalize
 from storage.lru import LruCache
-from storage.read.documents import DocumentReader, DocumentSort, Selection
+from storage.read.documents import DocumentReader, DocumentSort
+from storage.read.selection import Selection
 
 _ALIAS_FIELDS = ("aliases", "alias")
 _NAME_FIELDS = ("title", "Title", "TITLE", *_ALIAS_FIELDS)

@@ -6,7 +6,8 @@ from storage.db.engine import Reader
 from storage.documents import Document, DocumentRef, derive_title
 from storage.links import paths
 from storage.links.targets import LinkTarget
-from storage.read.documents import DocumentReader, Selection
+from storage.read.documents import DocumentReader
+from storage.read.selection import Selection
 
 _MAX_CANDIDATES = 1000
 _INLINE_TITLES = 1000

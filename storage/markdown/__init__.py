@@ -1,6 +1,7 @@
 """Markdown: the document model, the parser that computes it, and sections, passages and edits.
 
 `model` defines the model, `parse` is the parser's entry point, and `dialects` has its rules.
+`fields/` reads front matter, and `editing/` changes a text.
 
 Glossary:
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from storage.documents import Meta
 from storage.errors import TooLarge
-from storage.markdown.fields import FieldReader, Scalar
-from storage.markdown.logseq_fields import LogseqReader
-from storage.markdown.toml_json_fields import JsonReader, TomlReader
-from storage.markdown.yaml_fields import YamlReader, read_simple_yaml
+from storage.markdown.fields.logseq_fields import LogseqReader
+from storage.markdown.fields.reader import FieldReader, Scalar
+from storage.markdown.fields.toml_json_fields import JsonReader, TomlReader
+from storage.markdown.fields.yaml_fields import YamlReader, read_simple_yaml
 
 
 class Format(StrEnum):

@@ -10,7 +10,7 @@ from html.entities import html5
 
 from storage.markdown import dialects
 from storage.markdown.builder import ModelBuilder
-from storage.markdown.logseq_fields import LogseqReader
+from storage.markdown.fields.logseq_fields import LogseqReader
 from storage.markdown.model import BlockKind, Link, LinkSyntax
 from storage.markdown.preprocess import Construct
 from storage.markdown.spans import Span, SpanSet

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from storage.db.engine import Reader, in_chunks, placeholders
 from storage.documents import Document
-from storage.read.documents import DocumentReader, Selection, key_range
+from storage.read.documents import DocumentReader
+from storage.read.selection import Selection, key_range
 from storage.tags import TAG, TAGS
 
 _DAY = 86400

@@ -1,22 +1,17 @@
 """Document queries: lookup by ref, filtered listings, counts, and bulk reads for the indexers."""
 
-import sys
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from enum import StrEnum
 from functools import cache, partial
 from itertools import chain, islice
 from typing import NamedTuple, Protocol, TypeGuard
 from unicodedata import normalize
 
-import orjson
-
 from storage import filters
-from storage.analysis.translations import fold_lang
 from storage.concurrency import Coalescer, batched, cancellable, map_cooperatively, offload_if
 from storage.db.engine import Reader, Row, in_chunks, placeholders
 from storage.documents import (
-    MAX_NAME_BYTES,
     Document,
     DocumentRef,
     check_name,
@@ -24,19 +19,22 @@ from storage.documents import (
     has_expired,
 )
 from storage.errors import Invalid
-from storage.filters import Condition, MetaCondition, TimeCondition
+from storage.filters import Condition, MetaCondition
 from storage.options import StoreOptions
 from storage.read import deltas, records
 from storage.read.cache import RowCache
-from storage.read.records import DocumentRecord, RefResolver, key_variants
+from storage.read.records import DocumentRecord, RefResolver
+from storage.read.selection import (
+    VISIBLE,
+    Selection,
+    check_filterable,
+    exact_conditions,
+    key_suffix_sql,
+    selection_sql,
+)
 
-_VISIBLE = "d.deleted_at IS NULL AND (d.expires_at IS NULL OR d.expires_at >= ?)"
-_HAS_LANG = "instr(replace(lower(trim(d.lang)), '_', '-') || '-', ?) = 1"
-# Both engines have `json_each` for an object, so one parameter holds any number of documents.
-_HAS_NUMBER = "d.number IN (SELECT CAST(key AS BIGINT) FROM json_each(?))"
 _INLINE_VALUES = 500
 """The most meta values that are compared on the event loop."""
-_AFTER_ANY_KEY = chr(sys.maxunicode) * MAX_NAME_BYTES["key"]
 
 
 class DocumentSort(StrEnum):
@@ -57,47 +55,6 @@ _SORT_COLUMNS = {
     DocumentSort.ADDED_AT: ("d.added_at", "d.number"),
     DocumentSort.UPDATED_AT: ("d.updated_at", "d.revision"),
 }
-
-
-@dataclass(frozen=True, slots=True)
-class Selection:
-    """A filter on documents. The default selects every live document."""
-
-    collections: Sequence[str] | None = None
-    """The collections to select from, or None for all of them."""
-    filter_meta: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """The allowed values of meta fields: AND across fields, and OR within one."""
-    key_prefix: str = ""
-    deleted: bool = False
-    """Whether to select deleted and expired documents that have history, instead of live ones."""
-    is_shallow: bool = False
-    """Whether to leave out keys that have a `/` after the prefix."""
-    langs: Sequence[str] = ()
-    """The languages to select, each with its regional variants. Empty selects all."""
-    conditions: Sequence[Condition] = ()
-    """The result of `filters.parse_filter`."""
-    numbers: Collection[int] | None = None
-    """If given, only the documents with these numbers are selected."""
-
-    @property
-    def reads_meta(self) -> bool:
-        return bool(self.filter_meta) or any(
-            isinstance(condition, MetaCondition) for condition in self.conditions
-        )
-
-    @property
-    def is_filtered(self) -> bool:
-        """Whether this may select anything but all the live documents of its collections."""
-        return self.numbers is not None or any(
-            (
-                self.filter_meta,
-                self.key_prefix,
-                self.deleted,
-                self.is_shallow,
-                self.langs,
-                self.conditions,
-            )
-        )
 
 
 class CollectionStats(NamedTuple):
@@ -230,7 +187,7 @@ class DocumentReader:
         This is keyset pagination by document number, an order that no write or move disturbs.
         """
         check_name("collection", collection)
-        exact = _exact_conditions(filter_meta)
+        exact = exact_conditions(filter_meta)
         await self.wait_for_meta(Selection([collection], filter_meta, conditions=conditions))
         # `|| ''` rules out the indexes, with which every page would have to sort all matches.
         terms = ["d.collection || '' = ?"]
@@ -246,7 +203,7 @@ class DocumentReader:
         while len(sizes) < limit:
             rows = await self._database.fetch(
                 f"""SELECT d.number, (SELECT size FROM revisions r WHERE r.revision = d.revision)
-                FROM documents d WHERE d.number > ? AND {_VISIBLE} AND {" AND ".join(terms)}
+                FROM documents d WHERE d.number > ? AND {VISIBLE} AND {" AND ".join(terms)}
                 ORDER BY d.number LIMIT ?""",
                 (number, self._now(), *parameters, limit),
             )
@@ -275,7 +232,7 @@ class DocumentReader:
 
     async def keys_around(self, ref: DocumentRef, limit: int) -> list[str]:
         """Return up to `limit` keys on each side of the ref's key, in key order."""
-        side = f"SELECT DISTINCT key FROM documents d WHERE collection = ? AND {_VISIBLE} AND key"
+        side = f"SELECT DISTINCT key FROM documents d WHERE collection = ? AND {VISIBLE} AND key"
         parameters = (ref.collection, self._now(), ref.key, limit)
         before = await self._database.fetch(f"{side} < ? ORDER BY key DESC LIMIT ?", parameters)
         after = await self._database.fetch(f"{side} >= ? ORDER BY key LIMIT ?", parameters)
@@ -284,7 +241,7 @@ class DocumentReader:
     async def folders(self, selection: Selection, limit: int) -> dict[str, int]:
         """Count the documents under each key prefix that is one `/` deeper than the selection's."""
         condition, parameters = await self.where(selection)
-        rest, prefixes = _key_suffix_sql(selection.key_prefix)
+        rest, prefixes = key_suffix_sql(selection.key_prefix)
         rows = await self._database.fetch(
             f"""SELECT substr(rest, 1, instr(rest, '/')) AS folder, count(*)
             FROM (SELECT {rest} AS rest FROM documents d WHERE {condition}) AS selected
@@ -295,7 +252,7 @@ class DocumentReader:
 
     async def collection_names(self) -> list[str]:
         # A loose index scan: it skips from name to name, where DISTINCT would read every entry.
-        first = f"SELECT d.collection FROM documents d WHERE {_VISIBLE}"
+        first = f"SELECT d.collection FROM documents d WHERE {VISIBLE}"
         only = "ORDER BY d.collection LIMIT 1"
         rows = await self._database.fetch(
             f"""WITH RECURSIVE names (name) AS (
@@ -357,7 +314,7 @@ class DocumentReader:
         tested = list(filter(_has_test, selection.conditions))
         if not tested:
             return selection
-        _check_filterable(selection)
+        check_filterable(selection)
         await self.wait_for_meta(selection)
         others = [condition for condition in selection.conditions if not _has_test(condition)]
         selection = replace(selection, conditions=others)
@@ -386,34 +343,7 @@ class DocumentReader:
 
     def where_clause(self, selection: Selection) -> tuple[str, list[object]]:
         """Like `where`, for a selection that is resolved or has no `conditions`. It never waits."""
-        _check_filterable(selection)
-        terms = [f"NOT ({_VISIBLE}) AND d.is_ignored = 0" if selection.deleted else _VISIBLE]
-        parameters: list[object] = [self._now()]
-        if selection.collections is not None:
-            for name in selection.collections:
-                check_name("collection", name)
-            terms.append(f"d.collection IN ({placeholders(selection.collections)})")
-            parameters += selection.collections
-        if prefix := selection.key_prefix:
-            term, bounds = key_prefix_condition("d.key", prefix)
-            terms.append(term)
-            parameters += bounds
-        if selection.langs:
-            lang_prefixes = [f"{fold_lang(lang)}-" for lang in selection.langs]
-            terms.append(f"({' OR '.join([_HAS_LANG] * len(lang_prefixes))})")
-            parameters += lang_prefixes
-        if selection.is_shallow:
-            rest, prefixes = _key_suffix_sql(prefix)
-            terms.append(f"instr({rest}, '/') = 0")
-            parameters += prefixes
-        if selection.numbers is not None:
-            terms.append(_HAS_NUMBER)
-            parameters.append(_as_json_keys(selection.numbers))
-        for condition in (*_exact_conditions(selection.filter_meta), *selection.conditions):
-            term, operands = _condition_sql(condition)
-            terms.append(term)
-            parameters += operands
-        return " AND ".join(terms), parameters
+        return selection_sql(selection, self._now())
 
     # The methods below serve consumers of the change log. They include documents that have
     # expired but are not yet swept, since the log has no record of that expiry yet.
@@ -492,7 +422,7 @@ class DocumentReader:
                 SELECT number FROM wanted JOIN documents USING (collection, key, lang))"""
         select = records.select(with_body=with_body, with_model=with_model)
         rows = await self._database.fetch(
-            f"{select} WHERE {wanted} AND {_VISIBLE}", (*chain.from_iterable(refs), self._now())
+            f"{select} WHERE {wanted} AND {VISIBLE}", (*chain.from_iterable(refs), self._now())
         )
         return {DocumentRef(*row[1:4]): row for row in rows}
 
@@ -527,46 +457,6 @@ class DocumentReader:
         return int(self._options.clock())
 
 
-def key_range(prefix: str) -> tuple[str, str]:
-    """Return the half-open range of the keys that start with the prefix."""
-    return prefix, prefix + _AFTER_ANY_KEY
-
-
-def key_prefix_condition(column: str, prefix: str) -> tuple[str, list[str]]:
-    """Return the SQL condition that a key has the prefix in any normal form, and its parameters."""
-    variants = key_variants(prefix)
-    ranges = " OR ".join([f"{column} >= ? AND {column} < ?"] * len(variants))
-    return f"({ranges})", list(chain.from_iterable(map(key_range, variants)))
-
-
-def _key_suffix_sql(prefix: str) -> tuple[str, list[object]]:
-    """Return the SQL expression for the part of a key after the prefix, and its parameters."""
-    variants = key_variants(prefix)
-    case = "WHEN substr(d.key, 1, CAST(? AS INT)) = ? THEN substr(d.key, CAST(? AS INT) + 1)"
-    parameters: list[object] = [
-        value for form in variants for value in (len(form), form, len(form))
-    ]
-    return f"CASE {' '.join([case] * len(variants))} END", parameters
-
-
-def _as_json_keys(numbers: Collection[int]) -> str:
-    """Return the parameter of `_HAS_NUMBER`. Formatting each number would be ten times slower."""
-    keys = orjson.dumps(list(numbers))[1:-1].decode().replace(",", '":0,"')
-    return f'{{"{keys}":0}}' if keys else "{}"
-
-
-def _exact_conditions(filter_meta: Mapping[str, Sequence[str]]) -> list[MetaCondition]:
-    """Return the conditions of `Selection.filter_meta`, or raise `TooLarge`."""
-    conditions = filters.from_filter_meta(filter_meta)
-    filters.check_size(len(conditions), sum(len(each.values or ()) for each in conditions))
-    return conditions
-
-
-def _check_filterable(selection: Selection) -> None:
-    if selection.deleted and selection.reads_meta:
-        raise Invalid("deleted documents cannot be filtered by meta: use a key prefix")
-
-
 def _has_test(condition: Condition) -> TypeGuard[MetaCondition]:
     return isinstance(condition, MetaCondition) and condition.test is not None
 
@@ -576,16 +466,3 @@ def _find_passing(rows: Iterable[Row], condition: MetaCondition) -> set[int]:
     assert condition.test
     passes = cache(condition.test)
     return {number for number, value in cancellable(rows) if passes(value)}
-
-
-def _condition_sql(condition: Condition) -> tuple[str, Sequence[object]]:
-    if isinstance(condition, TimeCondition):
-        return f"d.{condition.column} BETWEEN ? AND ?", (condition.first, condition.last)
-    assert condition.test is None, "the selection must be resolved first"
-    rows = "FROM document_meta WHERE name = ?"
-    if condition.values is not None:
-        rows += f" AND value IN ({placeholders(condition.values)})"
-    parameters = (condition.name, *(condition.values or ()))
-    if condition.is_negated:
-        return f"NOT EXISTS (SELECT 1 {rows} AND document = d.number)", parameters
-    return f"d.number IN (SELECT document {rows})", parameters

@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from storage.db.engine import Reader
-from storage.read.documents import DocumentReader, Selection
+from storage.read.documents import DocumentReader
+from storage.read.selection import Selection
 from storage.tags import TAG, TAGS
 
 _MAX_GROUPS = 10_000

@@ -7,8 +7,9 @@ from itertools import chain
 from typing import NamedTuple, Self
 
 from storage.db.engine import Reader, in_chunks, placeholders
-from storage.read.documents import DocumentReader, Selection, key_range
+from storage.read.documents import DocumentReader
 from storage.read.records import key_variants
+from storage.read.selection import Selection, key_range
 
 _OVERVIEW_ENTRIES = 300
 """A tree with no stated depth has as many whole levels as fit in this many entries."""

@@ -11,7 +11,8 @@ from storage.analysis.translations import fold_lang, matches_langs, translation_
 from storage.concurrency import cancellable, offload_if
 from storage.db.engine import Reader, Row, placeholders
 from storage.filters import parse_time
-from storage.read.documents import DocumentReader, Selection
+from storage.read.documents import DocumentReader
+from storage.read.selection import Selection
 
 _DATE_FIELDS = ("lastmod", "last_modified_at", "last_update.date", "updated", "modified")
 """The meta fields in which site generators look for the date of a page's last change."""

@@ -19,7 +19,7 @@ from storage.analysis.translations import translation_key
 from storage.concurrency import wait_at_most
 from storage.documents import Document, has_expired
 from storage.errors import Failure, Indexing, Invalid
-from storage.read.documents import Selection
+from storage.read.selection import Selection
 from storage.semantic import arrays, similarity
 from storage.semantic.arrays import Ints, Vectors
 from storage.semantic.embedder import Embedder

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 from storage.documents import Document
 from storage.errors import Unavailable
 from storage.fulltext.types import ScoredPassage
-from storage.read.documents import Selection
+from storage.read.selection import Selection
 from storage.semantic.chunking import Chunk, ChunkSource
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from storage.documents import ChangeKind, FileFormat, PriorState
 from storage.errors import Conflict
 from storage.folders.state import FILE_TRANSPORTS
 from storage.options import StoreOptions
-from storage.read.documents import Selection
+from storage.read.selection import Selection
 from storage.write.change_sets import check_size
 
 _PAGE_SIZE = 2000

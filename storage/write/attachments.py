@@ -11,7 +11,7 @@ from storage.documents import Author, Change, ChangeKind, PriorState
 from storage.errors import Conflict, TooLarge
 from storage.files import content_digest
 from storage.read.attachments import load_stored
-from storage.read.documents import key_prefix_condition
+from storage.read.selection import key_prefix_condition
 from storage.write import commit
 
 

@@ -16,8 +16,8 @@ from storage.links.outlines import model_of, read_with_pending
 from storage.links.queries import LinkReader
 from storage.links.targets import LinkTarget
 from storage.options import StoreOptions
-from storage.read.documents import Selection
 from storage.read.records import RefResolver, key_variants
+from storage.read.selection import Selection
 from storage.write import attachments
 from storage.write.attachments import FolderMove, Rename
 from storage.write.change_sets import check_size

@@ -22,7 +22,7 @@ from storage.documents import (
     check_name,
 )
 from storage.errors import Failure, Invalid, TooLarge
-from storage.markdown import fields
+from storage.markdown.fields.reader import MAX_NAME_LENGTH
 from storage.options import StoreOptions
 from storage.read.records import ParsedText, RefResolver, has_equivalents
 from storage.write.parsing import Source, TextParser
@@ -136,8 +136,8 @@ def _check_meta(meta: Meta, options: StoreOptions) -> None:
             f"meta is {size:,} bytes long as JSON, and the limit is "
             f"{options.max_front_matter_bytes:,} (MDDB_MAX_FRONT_MATTER_BYTES)"
         )
-    if any(len(name) > fields.MAX_NAME_LENGTH for name in meta):
-        raise TooLarge(f"a meta name is longer than {fields.MAX_NAME_LENGTH} characters")
+    if any(len(name) > MAX_NAME_LENGTH for name in meta):
+        raise TooLarge(f"a meta name is longer than {MAX_NAME_LENGTH} characters")
 
 
 def _check_text(text: bytes, options: StoreOptions) -> None:

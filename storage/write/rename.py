@@ -8,7 +8,7 @@ from storage.documents import Document, Update
 from storage.links.outlines import is_long, read_with_pending
 from storage.links.queries import LinkReader
 from storage.links.section_rename import AnchorRewriter
-from storage.markdown.edits import EditedText
+from storage.markdown.editing.edits import EditedText
 from storage.markdown.slugs import Generator
 from storage.options import StoreOptions
 from storage.write.change_sets import check_size

@@ -143,25 +143,31 @@ class Writer:
         return results
 
     async def run(
-        self, procedure: Callable[[Transaction], Awaitable[_Result]], *, keeps_rows: bool = False
+        self,
+        procedure: Callable[[Transaction], Awaitable[_Result]],
+        *,
+        keeps_row_cache: bool = False,
     ) -> _Result:
         """Run a procedure in a transaction of its own, for writes that depend on what it reads.
 
-        `keeps_rows` leaves the row cache in use, for a procedure that changes no document.
+        Set `keeps_row_cache` only for a procedure that changes no document.
         """
-        result, positions = await self.commit(procedure, keeps_rows=keeps_rows)
+        result, positions = await self.commit(procedure, keeps_row_cache=keeps_row_cache)
         await self.wait_until_searchable(positions)
         return result
 
     async def commit(
-        self, procedure: Callable[[Transaction], Awaitable[_Result]], *, keeps_rows: bool = False
+        self,
+        procedure: Callable[[Transaction], Awaitable[_Result]],
+        *,
+        keeps_row_cache: bool = False,
     ) -> tuple[_Result, list[int]]:
         """Run a procedure, and return its result and the log positions to wait for."""
         positions: list[int] = []
 
         async def run_in_transaction() -> _Result:
             async with self._transaction(
-                positions, is_change_set=True, keeps_rows=keeps_rows
+                positions, is_change_set=True, keeps_row_cache=keeps_row_cache
             ) as transaction:
                 return await procedure(transaction)
 
@@ -345,11 +351,11 @@ class Writer:
 
     @asynccontextmanager
     async def _transaction(
-        self, positions: list[int], *, is_change_set: bool = False, keeps_rows: bool = False
+        self, positions: list[int], *, is_change_set: bool = False, keeps_row_cache: bool = False
     ) -> AsyncIterator[Transaction]:
         """Open a transaction with its hooks, and publish the log's new head once it commits."""
         async with self.transaction_hooks.around_transaction():
-            async with self._engine_transaction(keeps_rows) as transaction:
+            async with self._engine_transaction(keeps_row_cache) as transaction:
                 await self.caches.catch_up_in(transaction)
                 self._positions, self._summary, old_head = positions, None, self._log.head
                 yield transaction
@@ -362,8 +368,8 @@ class Writer:
             self._log.advance(head)
 
     @asynccontextmanager
-    async def _engine_transaction(self, keeps_rows: bool) -> AsyncIterator[Transaction]:
-        with nullcontext() if keeps_rows else self.row_cache.suspended():
+    async def _engine_transaction(self, keeps_row_cache: bool) -> AsyncIterator[Transaction]:
+        with nullcontext() if keeps_row_cache else self.row_cache.suspended():
             async with self._engine.transaction() as transaction:
                 yield transaction
 

@@ -9,7 +9,7 @@ import pytest
 
 from mddbd.operations.registry import OPERATIONS
 from storage.concurrency import cancellable, offload_if
-from storage.db.sqlite import SqliteEngine
+from storage.db.sqlite_engine import SqliteEngine
 from storage.errors import TimedOut
 from storage.fulltext.deadline import Deadline, SearchExecutor
 from storage.read.documents import DocumentReader

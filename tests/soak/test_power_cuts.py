@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from storage.backup.backups import stage_backup
-from storage.db import sqlite
+from storage.db import sqlite, sqlite_engine
 from storage.documents import Delete, Move, Put
 from storage.store import Store, StoreOptions
 from storage.write import compaction
@@ -193,7 +193,9 @@ if __name__ == "__main__":
     scenario_name, root_name, unsynced_part = sys.argv[1:]
     compaction._DELAY_SECONDS = 3600
     if unsynced_part == "commits":
-        sqlite._make_durable = lambda database: database.execute("PRAGMA synchronous = NORMAL")
+        sqlite.make_durable = sqlite_engine.make_durable = lambda database: database.execute(
+            "PRAGMA synchronous = NORMAL"
+        )
     elif unsynced_part == "files":
         os.fsync = lambda descriptor: None
     asyncio.run(SCENARIOS[scenario_name]().run(Path(root_name)))

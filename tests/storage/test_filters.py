@@ -8,7 +8,8 @@ import pytest
 
 from storage.errors import Invalid, TooLarge
 from storage.filters import order_by_values, parse_filter, parse_number, parse_time
-from storage.read.documents import MetaSort, Selection
+from storage.read.documents import MetaSort
+from storage.read.selection import Selection
 from tests.support.fulltext import IndexedStore, delete, put
 
 

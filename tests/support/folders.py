@@ -3,7 +3,8 @@
 from contextlib import asynccontextmanager
 
 from storage.documents import Author
-from storage.read.documents import DocumentSort, Selection
+from storage.read.documents import DocumentSort
+from storage.read.selection import Selection
 from storage.store import Store, StoreOptions
 from tests.support.storage import assert_consistent, at
 from tests.support.waiting import eventually

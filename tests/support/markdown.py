@@ -2,7 +2,7 @@
 
 import asyncio
 
-from storage.markdown import edits
+from storage.markdown.editing import edits
 from storage.markdown.parse import parse_document
 from storage.markdown.sections import list_sections
 from storage.options import StoreOptions

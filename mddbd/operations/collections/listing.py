@@ -17,7 +17,7 @@ from mddbd.operations.fields import (
     Offset,
 )
 from storage.auth.permissions import ALL_COLLECTIONS
-from storage.read.documents import Selection
+from storage.read.selection import Selection
 
 
 class CollectionRequest(Request):

@@ -19,7 +19,7 @@ from mddbd.operations.fields import (
 )
 from mddbd.operations.hints import hint_if_unknown
 from storage.documents import check_name
-from storage.read.documents import Selection
+from storage.read.selection import Selection
 
 
 class DeleteCollection(Request):

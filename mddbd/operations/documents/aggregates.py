@@ -21,8 +21,8 @@ from mddbd.operations.paging import CappedPage, SearchLimit, cap_limit
 from mddbd.operations.passages import FacetValue
 from storage.errors import Invalid, TimedOut
 from storage.read.aggregates import FacetOrder, HistogramInterval, TimestampField
-from storage.read.documents import Selection
 from storage.read.facets import choose_facets
+from storage.read.selection import Selection
 
 _MAX_FACETS = 32
 _MAX_LISTED_VALUES = 20_000

@@ -44,10 +44,11 @@ from storage.documents import (
     WriteResult,
 )
 from storage.errors import Invalid, NotFound
-from storage.markdown import diffs, edits, front_matter
-from storage.markdown.edits import EditAction, EditedText
+from storage.markdown import diffs, front_matter
+from storage.markdown.editing import edits
+from storage.markdown.editing.edits import EditAction, EditedText
+from storage.markdown.editing.properties.edit import is_within
 from storage.markdown.lines import count_lines
-from storage.markdown.properties.edit import is_within
 from storage.markdown.slugs import Generator
 from storage.write.change_sets import ChangeSet, quote
 from storage.write.plan import check_expected_revision

@@ -19,7 +19,7 @@ from mddbd.operations.hints import folder_notice, hint_if_unknown
 from storage.errors import Invalid
 from storage.grep.tasks import TaskState, list_tasks
 from storage.read.aggregates import FacetOrder
-from storage.read.documents import Selection
+from storage.read.selection import Selection
 from storage.read.translations import TranslationState, list_gaps
 from storage.tags import TAGS
 

@@ -31,7 +31,8 @@ from mddbd.operations.hints import folder_notice, hint_if_unknown
 from mddbd.operations.paging import CappedPage, SearchLimit, cap_limit
 from storage.errors import Invalid
 from storage.filters import META_PREFIX
-from storage.read.documents import DocumentSort, MetaSort, Selection
+from storage.read.documents import DocumentSort, MetaSort
+from storage.read.selection import Selection
 
 
 class SearchDocuments(DocumentFilters):

@@ -41,7 +41,7 @@ from storage.markdown import lines, sections
 from storage.markdown.model import DocumentModel
 from storage.markdown.parse import load_model
 from storage.markdown.sections import Section
-from storage.read.documents import Selection
+from storage.read.selection import Selection
 
 _Position = Annotated[int | None, FieldMark.BLANK_IS_ABSENT, Field(ge=1)]
 _PLACEHOLDER = re.compile(r"%%(?=([^%\n]{1,256})%%)")

@@ -18,7 +18,8 @@ from storage.db.engine import Reader
 from storage.documents import Document, DocumentRef, Meta, Put, Timestamps, WriteResult, check_name
 from storage.errors import NotFound
 from storage.read import aggregates
-from storage.read.documents import DocumentReader, Selection
+from storage.read.documents import DocumentReader
+from storage.read.selection import Selection
 
 SESSIONS = "memory_sessions"
 MESSAGES = "memory_messages"

@@ -35,7 +35,8 @@ from mddbd.operations.paging import CappedPage, SearchLimit, cap_limit
 from storage.documents import Document, DocumentRef, Meta, Put
 from storage.errors import Invalid
 from storage.read import aggregates
-from storage.read.documents import DocumentSort, Selection
+from storage.read.documents import DocumentSort
+from storage.read.selection import Selection
 
 DEFAULT_TTL = 30 * 86400
 _CustomMeta = Annotated[MetaField, Field(description="Your own meta names and values.")]

@@ -38,7 +38,7 @@ from storage.documents import DocumentRef
 from storage.errors import Invalid
 from storage.filters import parse_filter
 from storage.read.aggregates import find_exact_duplicates, read_digests
-from storage.read.documents import Selection
+from storage.read.selection import Selection
 from storage.semantic.types import Clusters
 
 _MAX_PROJECTED_CHUNKS = 2000

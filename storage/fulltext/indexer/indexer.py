@@ -25,7 +25,7 @@ from storage.fulltext.search.snapshot import IndexSnapshot
 from storage.fulltext.segment.files import IndexCorrupt, check_unmodified
 from storage.fulltext.segment.format import SegmentView, with_tombstones
 from storage.fulltext.types import IndexOptions, IndexStatus
-from storage.read.documents import Selection
+from storage.read.selection import Selection
 from storage.store import Store
 
 logger = logging.getLogger(__name__)

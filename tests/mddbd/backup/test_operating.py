@@ -9,7 +9,7 @@ import pytest
 
 from storage.backup.copy import copy_database
 from storage.backup.offline import restore_offline
-from storage.db import sqlite
+from storage.db import sqlite, sqlite_engine
 from storage.db.file_locks import is_backup
 from storage.errors import Unavailable
 from storage.store import Store, StoreOptions
@@ -228,7 +228,7 @@ async def test_a_migration_that_fills_the_disk_leaves_no_backup(old_database, mo
         await connection.execute("PRAGMA max_page_count = 1")
         await migrate(connection, version)
 
-    monkeypatch.setattr(sqlite, "migrate", migrate_on_a_full_disk)
+    monkeypatch.setattr(sqlite_engine, "migrate", migrate_on_a_full_disk)
     with pytest.raises(Unavailable, match="free some space"):
         async with Store.open(old_database):
             pass

@@ -13,7 +13,7 @@ from storage import integrity
 from storage.backup.offline import open_backup_view
 from storage.backup.restore import RESTORE_POLICIES
 from storage.changelog import LogTruncated
-from storage.db import files, sqlite
+from storage.db import files, sqlite, sqlite_engine
 from storage.db.file_locks import IsBackup
 from storage.db.schema import MIGRATIONS
 from storage.documents import Delete, Put
@@ -279,7 +279,7 @@ async def test_an_older_format_is_migrated_on_a_copy(path, monkeypatch):
     before = backup.path.read_bytes()
     later = (*MIGRATIONS, ["ALTER TABLE stop_words ADD COLUMN note TEXT"])
     migrators = ["storage.db.postgres.connection"] if url_for(path) else []
-    for module in (sqlite.__name__, integrity.__name__, *migrators):
+    for module in (sqlite.__name__, sqlite_engine.__name__, integrity.__name__, *migrators):
         monkeypatch.setattr(f"{module}.MIGRATIONS", later)
     async with open_store(path) as store:
         await put(store, text="new")

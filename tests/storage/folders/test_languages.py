@@ -6,7 +6,8 @@ from storage.analysis.translations import detect_markers
 from storage.documents import KEEP, Author, Delete, DocumentRef, Move, Put, Update
 from storage.errors import Invalid
 from storage.folders.importer import ImportSource
-from storage.read.documents import DocumentSort, Selection
+from storage.read.documents import DocumentSort
+from storage.read.selection import Selection
 from tests.support.folders import EDITOR, files_in, opened, watched, watching, write
 from tests.support.storage import AUTHOR
 from tests.support.waiting import eventually

@@ -14,7 +14,7 @@ import pytest
 from storage import files
 from storage.documents import Delete, DocumentRef, Move, Put, SetExpiry, Update
 from storage.errors import Conflict, Invalid, Unavailable, Watched
-from storage.folders import attachments, outbox, write_back
+from storage.folders import attachments, outbox, write_back, write_back_hook
 from storage.folders.scan import FileTree
 from storage.write.attachments import FolderMove, Rename
 from storage.write.change_sets import ChangeSet
@@ -179,7 +179,7 @@ async def test_a_write_waits_for_the_scan_of_a_new_owner(path, root, monkeypatch
 
 
 async def test_nothing_moves_until_every_link_has_been_read(path, root, monkeypatch):
-    monkeypatch.setattr(write_back, "_FIRST_SCAN_TIMEOUT_SECONDS", 0)
+    monkeypatch.setattr(write_back_hook, "_FIRST_SCAN_TIMEOUT_SECONDS", 0)
     write(root, {"a.md": "a"})
     async with opened(path) as store:
         await store.folders.bind({"notes": root}, None)
@@ -410,13 +410,13 @@ async def test_a_change_set_that_is_cancelled_twice_is_still_whole(store, root, 
 async def test_a_change_set_writes_its_files_if_the_folder_is_unbound_next(
     store, root, monkeypatch
 ):
-    finish = write_back.WriteBackHook._finish
+    finish = write_back_hook.WriteBackHook._finish
 
     async def unbind_and_finish(*arguments):
         await store.folders.bind({"notes": None}, None)
         await finish(*arguments)
 
-    monkeypatch.setattr(write_back.WriteBackHook, "_finish", unbind_and_finish)
+    monkeypatch.setattr(write_back_hook.WriteBackHook, "_finish", unbind_and_finish)
     assert not (await move_a(store)).warnings
     (root / ".gitignore").unlink()
     assert files_in(root) == await texts_in(store) == {"c.md": "a", "Sub/b.md": "moved"}

@@ -11,7 +11,7 @@ from storage.grep import scan
 from storage.grep.pattern import Pattern
 from storage.grep.scope import Glob, Scope
 from storage.grep.search import GrepOutput, PageRequest, grep
-from storage.read.documents import Selection
+from storage.read.selection import Selection
 from storage.substrings import SQL_FUNCTIONS
 from tests.support.links import put_all
 

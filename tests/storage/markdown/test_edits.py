@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from storage.errors import Invalid, TooLarge
-from storage.markdown.edits import Edit, EditAction
+from storage.markdown.editing.edits import Edit, EditAction
 from tests.support.markdown import apply_edits, parse_sections
 from tests.support.markdown_generator import bodies
 

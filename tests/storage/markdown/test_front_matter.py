@@ -3,7 +3,8 @@ import random
 import pytest
 
 from storage.errors import TooLarge
-from storage.markdown import front_matter, yaml_fields
+from storage.markdown import front_matter
+from storage.markdown.fields import yaml_fields
 
 
 def read(text):

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from storage.errors import Invalid
 from storage.markdown import front_matter
-from storage.markdown.properties.edit import remove_property, set_property
-from storage.markdown.properties.values import is_date
+from storage.markdown.editing.properties.edit import remove_property, set_property
+from storage.markdown.editing.properties.values import is_date
 
 LIMIT = 100_000
 REMOVE = object()

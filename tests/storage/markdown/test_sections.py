@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 
 from storage.errors import Invalid, NotFound
-from storage.markdown.edits import Edit, EditAction
+from storage.markdown.editing.edits import Edit, EditAction
 from storage.markdown.parse import parse_document
 from storage.markdown.sections import find_section
 from tests.support.markdown import apply_edits, parse_sections

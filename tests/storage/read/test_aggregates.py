@@ -3,7 +3,7 @@ from datetime import datetime
 import pytest
 
 from storage.read.aggregates import HistogramInterval, TimestampField
-from storage.read.documents import Selection
+from storage.read.selection import Selection
 from tests.support.fulltext import IndexedStore, put
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from storage.documents import Delete, Move, SetExpiry
 from storage.errors import NotFound
-from storage.read.documents import Selection
+from storage.read.selection import Selection
 from tests.support.storage import AUTHOR, DAY, at, put
 
 

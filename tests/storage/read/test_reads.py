@@ -4,7 +4,8 @@ import pytest
 
 from storage.documents import Delete, Put
 from storage.errors import NotFound, TooLarge
-from storage.read.documents import DocumentSort, Selection
+from storage.read.documents import DocumentSort
+from storage.read.selection import Selection
 from tests.support.storage import AUTHOR, at, put
 
 

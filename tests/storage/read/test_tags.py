@@ -2,7 +2,7 @@
 
 from storage.documents import Put, Update
 from storage.read.aggregates import FacetOrder
-from storage.read.documents import Selection
+from storage.read.selection import Selection
 from tests.support.storage import AUTHOR, at, put
 
 CASES = [

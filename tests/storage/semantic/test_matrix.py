@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from storage.read.documents import Selection
+from storage.read.selection import Selection
 from storage.semantic import matrix, similarity
 from storage.semantic.arrays import normalize, top_k, top_k_of_groups
 from storage.semantic.matrix import EXACT_ROWS, VectorMatrix

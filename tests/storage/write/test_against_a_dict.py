@@ -6,7 +6,8 @@ import pytest
 
 from storage.documents import KEEP, Delete, Put, SetExpiry, Update
 from storage.errors import NotFound
-from storage.read.documents import DocumentSort, Selection
+from storage.read.documents import DocumentSort
+from storage.read.selection import Selection
 from storage.store import StoreOptions
 from tests.support.storage import AUTHOR, assert_consistent, at, open_store
 

@@ -5,7 +5,7 @@ import pytest
 from storage.documents import Delete, Put, Update
 from storage.errors import Conflict, NotFound, TooLarge
 from storage.options import StoreOptions
-from storage.read.documents import Selection
+from storage.read.selection import Selection
 from storage.write.change_sets import ChangeSet
 from tests.support.storage import AUTHOR, DAY, at, open_store, put, query
 

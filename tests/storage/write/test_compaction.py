@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from storage.db import sqlite
+from storage.db import sqlite_engine
 from storage.documents import Delete, Move, Put, Update
 from storage.errors import Unavailable
 from storage.read import deltas
@@ -313,7 +313,7 @@ async def test_a_small_erased_text_leaves_the_file_and_the_wal(
 
     connect = sqlite3.connect
     monkeypatch.setattr(sqlite3, "connect", connect_without_secure_delete)
-    monkeypatch.setattr(sqlite, "_KEPT_WAL_SECONDS", 0)
+    monkeypatch.setattr(sqlite_engine, "_KEPT_WAL_SECONDS", 0)
     async with Store.open(path) as store:
         await put(store, text="# Key hunter2\n\n" + "The password is [[hunter2]]. " * 500)
         await store.compactor.compact()

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from storage.documents import Update
-from storage.read.documents import Selection
+from storage.read.selection import Selection
 from storage.store import StoreOptions
 from storage.write.rederive import Rederiver
 from tests.support.links import move_in_store

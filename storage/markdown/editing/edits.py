@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 from storage.concurrency import INLINE_BYTES, offload_if
 from storage.errors import Invalid, NotFound, TooLarge
-from storage.markdown import canvas, section_edits, text_edits
+from storage.markdown import canvas
+from storage.markdown.editing import section_edits, text_edits
+from storage.markdown.editing.properties import values
+from storage.markdown.editing.properties.edit import remove_property, set_property
+from storage.markdown.editing.separators import Splice
 from storage.markdown.lines import line_end_at, with_lf_ends
 from storage.markdown.model import DocumentModel, Heading
 from storage.markdown.parse import content_start
-from storage.markdown.properties import values
-from storage.markdown.properties.edit import remove_property, set_property
 from storage.markdown.sections import find_section
-from storage.markdown.separators import Splice
 from storage.options import StoreOptions
 
 MAX_EDITS = 100

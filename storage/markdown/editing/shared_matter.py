@@ -11,9 +11,9 @@ from collections.abc import Iterator
 
 from storage.markdown import dialects
 from storage.markdown.builder import normalize_label
+from storage.markdown.editing.separators import BLANK
 from storage.markdown.model import Block, BlockKind, DocumentModel
 from storage.markdown.sections import Section
-from storage.markdown.separators import BLANK
 from storage.markdown.spans import Span, SpanSet
 
 _BRACKETED = re.compile(rb"\[((?:\\.|[^\[\]\\]){1,1000}+)\]")

@@ -9,9 +9,7 @@ from collections.abc import Sequence
 
 from storage.errors import Invalid
 from storage.markdown import dialects
-from storage.markdown.model import BlockKind, Definition, DocumentModel
-from storage.markdown.sections import Section
-from storage.markdown.separators import (
+from storage.markdown.editing.separators import (
     BLANK,
     LINE,
     LineKind,
@@ -19,7 +17,7 @@ from storage.markdown.separators import (
     classify_line,
     with_separators,
 )
-from storage.markdown.shared_matter import (
+from storage.markdown.editing.shared_matter import (
     content_range,
     find_content_end,
     is_ended_by_rule,
@@ -28,6 +26,8 @@ from storage.markdown.shared_matter import (
     shared_spans,
     trailing_blocks,
 )
+from storage.markdown.model import BlockKind, Definition, DocumentModel
+from storage.markdown.sections import Section
 from storage.markdown.spans import Span
 
 _MAX_QUOTED_LENGTH = 120

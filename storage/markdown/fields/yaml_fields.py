@@ -7,7 +7,14 @@ from typing import NamedTuple
 import yaml
 
 from storage.documents import Meta
-from storage.markdown.fields import MAX_DEPTH, TAG_FIELDS, TOO_DEEP, FieldReader, Scalar, join_names
+from storage.markdown.fields.reader import (
+    MAX_DEPTH,
+    TAG_FIELDS,
+    TOO_DEEP,
+    FieldReader,
+    Scalar,
+    join_names,
+)
 
 _INVALID_YAML = "is not valid YAML (check its quotes, brackets and indentation)"
 _OPENERS = ("'", '"', "[", "{")

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 
 from storage.errors import Invalid
 from storage.markdown.diffs import find_hunks
-from storage.markdown.properties.values import PropertyValue, ScalarValue, as_text
+from storage.markdown.editing.properties.values import PropertyValue, ScalarValue, as_text
 
 _INDENTATION = re.compile(r"(?:\r\n|\r|\n)([ \t]*+)\Z")
 _NULLS = ("", "~", "null")

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import orjson
 
-from storage.markdown.fields import MAX_DEPTH, TOO_DEEP, FieldReader, join_names
+from storage.markdown.fields.reader import MAX_DEPTH, TOO_DEEP, FieldReader, join_names
 
 _REST_OF_LINE = re.compile(r"[^\r\n]*")
 _KEY_PART = r"""(?:"(?:[^"\\\r\n]|\\.){0,300}+"|'[^'\r\n]{0,300}+'|[\w$@-]{1,300}+)"""

@@ -12,9 +12,8 @@ from typing import ClassVar
 import orjson
 
 from storage.errors import Invalid
-from storage.markdown.fields import MAX_DEPTH
-from storage.markdown.properties.syntax import Member, Node, Place, Shape, Syntax
-from storage.markdown.properties.values import (
+from storage.markdown.editing.properties.syntax import Member, Node, Place, Shape, Syntax
+from storage.markdown.editing.properties.values import (
     PropertyValue,
     ScalarValue,
     as_text,
@@ -22,6 +21,7 @@ from storage.markdown.properties.values import (
     is_date,
     with_type_of,
 )
+from storage.markdown.fields.reader import MAX_DEPTH
 
 _COMMENT = r"(?:#|//)[^\r\n]*+"
 _GAP = re.compile(rf"(?:\s|{_COMMENT})*+")

@@ -4,9 +4,9 @@ import re
 
 from storage.errors import Invalid
 from storage.markdown import front_matter
-from storage.markdown.fields import Scalar
-from storage.markdown.properties.syntax import Member, Node, Place, Shape, Syntax
-from storage.markdown.properties.values import PropertyValue, as_text
+from storage.markdown.editing.properties.syntax import Member, Node, Place, Shape, Syntax
+from storage.markdown.editing.properties.values import PropertyValue, as_text
+from storage.markdown.fields.reader import Scalar
 
 _PROPERTY = re.compile(
     r"(?<=[\r\n])(?:-?[ \t]++)?(?P<key>[^\s:]++)(?P<separator> ?::?)"

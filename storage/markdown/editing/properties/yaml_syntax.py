@@ -8,9 +8,8 @@ from itertools import pairwise
 import yaml
 
 from storage import tags
-from storage.markdown.fields import MAX_DEPTH
-from storage.markdown.properties.syntax import Member, Node, Place, Shape, Syntax
-from storage.markdown.properties.values import (
+from storage.markdown.editing.properties.syntax import Member, Node, Place, Shape, Syntax
+from storage.markdown.editing.properties.values import (
     PropertyValue,
     ScalarValue,
     as_text,
@@ -18,6 +17,7 @@ from storage.markdown.properties.values import (
     is_date,
     with_type_of,
 )
+from storage.markdown.fields.reader import MAX_DEPTH
 
 _GAP = r"(?:\s|#[^\r\n]*+)*+"
 _COMMA = re.compile(_GAP + ",")

@@ -11,14 +11,14 @@ import orjson
 from storage.documents import Meta
 from storage.errors import Invalid
 from storage.markdown import front_matter
-from storage.markdown.fields import MAX_DEPTH, MAX_NAME_LENGTH
+from storage.markdown.editing.properties.logseq_syntax import LogseqSyntax
+from storage.markdown.editing.properties.syntax import Place, Syntax
+from storage.markdown.editing.properties.toml_json_syntax import JsonSyntax, TomlSyntax
+from storage.markdown.editing.properties.values import PropertyValue, from_json
+from storage.markdown.editing.properties.yaml_syntax import YamlSyntax
+from storage.markdown.fields.reader import MAX_DEPTH, MAX_NAME_LENGTH
 from storage.markdown.front_matter import Block, Format
 from storage.markdown.lines import line_end_at
-from storage.markdown.properties.logseq_syntax import LogseqSyntax
-from storage.markdown.properties.syntax import Place, Syntax
-from storage.markdown.properties.toml_json_syntax import JsonSyntax, TomlSyntax
-from storage.markdown.properties.values import PropertyValue, from_json
-from storage.markdown.properties.yaml_syntax import YamlSyntax
 
 _SYNTAXES: dict[Format, type[Syntax]] = {
     Format.YAML: YamlSyntax,

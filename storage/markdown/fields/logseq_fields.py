@@ -2,7 +2,7 @@
 
 import re
 
-from storage.markdown.fields import TAG_FIELDS, FieldReader
+from storage.markdown.fields.reader import TAG_FIELDS, FieldReader
 
 _PROPERTY = re.compile(
     r"(?:- |[ \t])*+(?P<key>[^\s:]++)(?P<separator> ?::?)(?P<gap>[ \t]*+)"
