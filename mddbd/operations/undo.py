@@ -164,7 +164,7 @@ def _summarize(request: UndoChanges, span: range) -> str:
         return f"undo change {span.start}{by}"
     if request.change_set or request.change:
         return f"undo change set {span.start}{by}"
-    return f"undo the changes{by} after {span.start - 1}"
+    return f"undo the changes{by} after revision {span.start - 1}"
 
 
 async def _explain_no_changes(

@@ -37,7 +37,7 @@ async def test_the_tool_reports_each_document_and_can_be_undone(either_client):
     undone = await client.tool("undo_changes", since="3")
     assert undone == NOTES | totals | {"changed": True, "change_set": 8}
     [entry] = (await client.tool("list_changes", after=7))["changes"]
-    assert (entry["summary"], entry["count"]) == ("undo the changes after 3", 4)
+    assert (entry["summary"], entry["count"]) == ("undo the changes after revision 3", 4)
     assert "undone before" in (await client.ok("undo", since=3))["hint"]
     await client.ok("undo", changeSet=8)
     assert (await client.ok("get", **NOTES, key="a.md"))["contentMd"] == "two\nthree\n"
