@@ -73,7 +73,8 @@ def measure(server: Mddbd, folder: Path) -> Table:
 
     health = health_milliseconds(server.client.url, search_all)
     ours["health p50 ms meanwhile"] = statistics.median(health)
-    ours["health p99 ms meanwhile"] = statistics.quantiles(health, n=100)[98]
+    # With under 100 samples, the default method extrapolates beyond the largest.
+    ours["health p99 ms meanwhile"] = statistics.quantiles(health, n=100, method="inclusive")[98]
     ours["longest health ms meanwhile"] = max(health)
     ours["memory growth MiB"] = (server.process.resident_bytes() - resident_before) / _MIB
     return {"mddbd": ours, "ripgrep": theirs}
